@@ -5,6 +5,7 @@ for each way through its ``if`` statements, and the results are joined with ``wh
 
 =================  ==================================================================================================
 ``paths``          the entry point: follows every way through a function, and joins the results
+``choices``        joins two results at the operation where they part
 ``recording``      the state of one trace: the operations so far, and the decisions on the present path
 ``traced``         the stand-in for a number or an array
 ``storage``        its entries, which views share and assignments change

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from nnmc_lib.inputs.parameters import MissingInput
+from nnmc_lib.tracing.choices import choose, same
 from nnmc_lib.tracing.recording import Recording, Untraceable, apply, recording, refuse
-from nnmc_lib.tracing.storage import is_traced
 from nnmc_lib.tracing.traced import AmbiguousCode, as_array
 from nnmc_lib.tracing.twins import Twins
 
@@ -43,8 +43,8 @@ def follow(
         # Copies that go down one path after another, in either order, must give the very same operations.
         used = twins()
         again = [_Paths(record, lambda: call(used), first).join([]) for first in (True, False)]
-    if not all(_same(fresh, result) for result in again):
-        raise KeepsState
+        if not all(same(fresh, result) for result in again):
+            raise KeepsState
     return fresh
 
 
@@ -96,12 +96,4 @@ def _either(condition: Any, first: Any, second: Any) -> Any:
         return apply(jnp.where, condition, *(np.nan if isinstance(x, Exception) else x for x in (first, second)))
     if first.shape != second.shape and not first.size == second.size == 1:
         refuse("results of different shapes")
-    return first if _same(first, second) else apply(jnp.where, condition, first, second)
-
-
-def _same(first: Any, second: Any) -> bool:
-    if isinstance(first, dict):
-        return isinstance(second, dict) and all(_same(entry, second.get(key)) for key, entry in first.items())
-    if is_traced(first) or not isinstance(second, np.ndarray):
-        return first is second
-    return first.shape == second.shape and first.tobytes() == second.tobytes()
+    return choose(condition, first, second)

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import jax
 import numpy as np
@@ -17,11 +17,20 @@ class Untraceable(BaseException):
     """The code does something that a trace can't follow. It isn't an ``Exception``, so no handler swallows it."""
 
 
+class Call(NamedTuple):
+    """One operation."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    options: dict[str, Any]
+
+
 class Recording:
     """Remembers each operation, so that paths which share one share its result, and steers the present path."""
 
     def __init__(self) -> None:
-        self._results: dict[Any, tuple[Any, Any]] = {}
+        self._results: dict[Any, tuple[Any, Call]] = {}
+        self._calls: dict[int, Call] = {}  # by the id of the result
         self._thresholds: dict[int, tuple[int, bool, tuple[float, float]]] = {}
         self._shifts: dict[int, tuple[int, float]] = {}
         self._limits: dict[int, tuple[float, float]] = {}
@@ -38,14 +47,20 @@ class Recording:
 
     def apply(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         """A JAX function of raw values. The same call gives the very same object."""
-        key = (function, self._key(arguments), self._key(options))
+        key = (function, self.key(arguments), self.key(options))
         if key not in self._results:
             try:
                 # The arguments are kept, so that none of their ids is used again.
-                self._results[key] = function(*arguments, **options), (arguments, options)
+                self._results[key] = function(*arguments, **options), Call(function, arguments, options)
             except Exception as error:
                 refuse(str(error).partition("\n")[0])
-        return self._results[key][0]
+        result, call = self._results[key]
+        if isinstance(result, jax.Array) and not any(result is argument for argument in arguments):
+            self._calls.setdefault(id(result), call)
+        return result
+
+    def call_behind(self, value: Any) -> Call | None:
+        return self._calls.get(id(value))
 
     def note_limits(self, variable: Any, low: float, high: float) -> None:
         """A traced number stays within these, as the time does. No path is followed for values beyond."""
@@ -92,13 +107,14 @@ class Recording:
             refuse("a loop that ends on a traced condition")
         return self._outcomes[depth - 1] if depth <= len(self._outcomes) else self._rest
 
-    def _key(self, value: Any) -> Any:
+    def key(self, value: Any) -> Any:
+        """Equal for values that an operation can't tell apart."""
         if isinstance(value, jax.Array):
             return id(value)
         if isinstance(value, list | tuple):
-            return tuple(map(self._key, value))
+            return tuple(map(self.key, value))
         if isinstance(value, dict):
-            return self._key(list(value.items()))
+            return self.key(list(value.items()))
         if isinstance(value, np.ndarray):
             return value.dtype, value.shape, value.tobytes()
         if isinstance(value, int | float | complex | str | slice | np.generic | np.dtype):
