@@ -1,5 +1,6 @@
 """The adaptive methods' formulas. ``test_time_step.py`` has the problems that need them."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -7,8 +8,11 @@ from helpers import assert_holds, untraced
 from jax.scipy import special
 from scipy import integrate, stats
 
-from nnmc_lib import ODE, expectation
+from nnmc_lib import ODE, expectation, path
+from nnmc_lib.models import steppers
 from nnmc_lib.models.formulas import DORMAND_PRINCE, RK4, ROSENBROCK, rosenbrock
+from nnmc_lib.models.integrator import Integrator
+from nnmc_lib.models.sparsity import Band
 
 
 def one_step(step, f, t, u, h):
@@ -38,6 +42,28 @@ def test_the_path_within_a_step_has_its_order(method, order):
         powers = one_step(method.step, lambda t, u: u**2, 0.0, 1.0, h).powers
         errors.append(1 + sum(0.3 ** (n + 1) * term.item() for n, term in enumerate(powers)) - 1 / (1 - 0.3 * h))
     assert np.log2(errors[0] / errors[1]) == pytest.approx(order, abs=0.15)
+
+
+@pytest.mark.parametrize("stepper", [steppers.RK4, steppers.DORMAND_PRINCE, steppers.ROSENBROCK], ids=lambda s: s.name)
+@pytest.mark.parametrize("events", [False, True])
+def test_each_stepper_runs_on_numpy_as_it_does_compiled(stepper, events):
+    outputs = {"end": lambda u, p: u} | ({"top": path.maximum(lambda t, u, p: u[0])} if events else {})
+    bounce = {lambda t, u, p: u[0]: lambda u, p: [0, -0.8 * u[1]]} if events else {}
+    rhs, kick = lambda t, u, p: [u[1], -p["k"] * np.sin(u[0]) - 1], {1.0: lambda u, p: u + 0.1}
+    problem = ODE(rhs, [1, 1], 3, {"k": stats.uniform(1, 1)}, jumps=kick, events=bounce, output=outputs)
+    setting, values = steppers.Setting(stepper, 0.1, rtol=1e-8, scales=(1.0,) * (2 + events)), np.array([[1.2], [1.9]])
+    compiled, plain = Integrator(problem), Integrator(problem, obstacle="this test")
+    expected = compiled.split(compiled(setting, values).rows).outputs
+    with jax.transfer_guard_host_to_device("disallow"):  # any operation by JAX would need such a transfer
+        found = plain.split(plain(setting, values).rows).outputs
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+def test_a_banded_step_runs_on_numpy():
+    f = lambda t, u: 100 * np.diff(np.pad(u, [(1, 1), (0, 0)]), 2, axis=0) - u**2
+    at = np.zeros(1), np.linspace(1, 2, 9)[:, None], np.full(1, 0.01)
+    banded, dense = (rosenbrock(f, band, *at).ahead for band in (Band(np.arange(9), 1, 400), None))
+    np.testing.assert_allclose(banded, dense, rtol=1e-6)
 
 
 def test_the_implicit_step_damps_a_very_fast_mode_and_follows_its_forcing():

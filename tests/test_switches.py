@@ -35,6 +35,7 @@ def test_a_pulse_of_any_width(width, start):
     [
         (lambda t: 1e4 if t % 24 < 1e-4 else 0, 5),
         (lambda t: 1e4 * max(0, 1 - abs(t - 37.3) / 1e-4), 1),
+        (lambda t: 1e4 * np.max([0, np.min([1 - (t - 37.3) / 1e-4, 1 + (t - 37.3) / 1e-4])]), 1),
         (lambda t: 1e4 * ((t - 37.3) ** 2 < 1e-8), 2),
         (lambda t: 1e4 * math.exp(-(((t - 37.3) / 1e-4) ** 2)), np.pi**0.5),
         (lambda t: 1e4 * np.e ** -(((t - 37.3) / 1e-4) ** 2.0), np.pi**0.5),
@@ -60,6 +61,14 @@ def test_a_smooth_layer_with_no_centre_to_watch():
     depth = lambda x: 0.01 * (np.logaddexp(0, (x - 18) / 0.01) - np.logaddexp(0, (x - 18.1) / 0.01))
     for seed in range(3):
         assert_holds(expectation(hard_odes.layer(absorption), rng=seed), hard_odes.through_layer(depth, 18))
+
+
+def test_a_smooth_layer_that_no_sample_of_the_pilot_reaches():
+    """One speed in 5,000 gets there, and the pilot's 64 are spread evenly over the rows."""
+    absorption = lambda x: 1 / (1 + np.exp(-(x - 18) / 0.005)) - 1 / (1 + np.exp(-(x - 18.05) / 0.005))
+    speeds = np.linspace(0.5, 1.5, 5000)
+    speeds[1234] = 1.93
+    assert solve(hard_odes.layer(absorption), {"v": speeds})[1234] == pytest.approx(np.exp(-0.5 / 1.93), rel=1e-5)
 
 
 def test_until_meets_a_threshold_that_a_peak_just_crosses():

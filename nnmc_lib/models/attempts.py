@@ -2,9 +2,7 @@
 
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
-from jax import Array
-
+from nnmc_lib.models.arrays import Array
 from nnmc_lib.models.formulas import Formula
 from nnmc_lib.models.lanes import Lanes
 from nnmc_lib.models.locating import Quartic
@@ -44,20 +42,20 @@ class Attempt:
         self, formula: Formula, controls: Controls, lanes: Lanes, stretch: Array, clock: Clock, z: Array
     ) -> None:
         self.controls, self.lanes, self.stretch, self.t, self.z = controls, lanes, stretch, clock.t, z
-        self.noise = NOISE * controls.atol[:, None]
-        wanted = jnp.minimum(jnp.minimum(clock.h, clock.aim), controls.longest)
-        self.later = jnp.minimum(clock.t + wanted, lanes.end(stretch))
+        self.noise, xp = NOISE * controls.atol[:, None], lanes.xp
+        wanted = xp.minimum(xp.minimum(clock.h, clock.aim), controls.longest)
+        self.later = xp.minimum(clock.t + wanted, lanes.end(stretch))
         self.length = self.later - clock.t
         slope = lambda t, z: lanes.slope(lanes.inside(stretch, t), self.in_domain(z))
         self.step = step = formula.step(slope, lanes.system.band if formula.implicit else None, clock.t, z, self.length)
-        allowed = controls.atol[:, None] + controls.rtol * jnp.maximum(abs(z), abs(step.ahead))
-        excess = jnp.where(step.error == 0, 0, abs(step.error / allowed)).max(0)
-        self.excess = jnp.where(jnp.isfinite(step.ahead).all(0) & (excess >= 0), excess, jnp.inf)
+        allowed = controls.atol[:, None] + controls.rtol * xp.maximum(abs(z), abs(step.ahead))
+        excess = xp.where(step.error == 0, 0, abs(step.error / allowed)).max(0)
+        self.excess = xp.where(xp.isfinite(step.ahead).all(0) & (excess >= 0), excess, xp.inf)
         self.next_h = self.length * (SAFETY * self.excess ** (-1 / formula.error_order)).clip(LEAST_GROWTH, MOST_GROWTH)
 
     def in_domain(self, z: Array) -> Array:
         """A state that nears zero can pass it by its own error, where a root of it would be undefined."""
-        return jnp.where((z < 0) & (z > -self.noise), 0, z) if self.lanes.system.needs_positive else z
+        return self.lanes.xp.where((z < 0) & (z > -self.noise), 0, z) if self.lanes.system.needs_positive else z
 
     def at(self, share: Any) -> tuple[Array, Array]:
         """The time and the state at a share of the step."""

@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 from scipy.integrate import RK45
 
+from nnmc_lib.models.arrays import Array, library, loops
 from nnmc_lib.models.linear import Slope, linearise
 from nnmc_lib.models.sparsity import Band
 from nnmc_lib.thesis.rk4 import rk4_step
@@ -51,20 +50,21 @@ def rk4(f: Slope, band: Band | None, t: Array, u: Array, h: Array) -> Step:
     """For steps that the user chose, so it has no estimate of its error."""
     stages: list[Array] = []
     ahead = rk4_step(lambda *at: stages.append(f(*at)) or stages[-1], t, u, h)  # type: ignore[func-returns-value]
-    return Step(ahead, jnp.zeros_like(u), [h * _combine(weights, stages) for weights in RK4_WITHIN])
+    return Step(ahead, library(u).zeros_like(u), [h * _combine(weights, stages) for weights in RK4_WITHIN])
 
 
 def dormand_prince(f: Slope, band: Band | None, t: Array, u: Array, h: Array) -> Step:
     """Explicit, and of order 5."""
+    xp = library(u)
 
     def stage(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         """A loop, so that ``f`` is compiled once and not seven times. ``sums`` gathers every weighted sum at once."""
         sums, last_two = carry
-        slope = f(t + jnp.asarray(DP_NODES)[index] * h, u + h * sums[index])
-        return sums + jnp.asarray(DP_WEIGHTS)[:, index, None, None] * slope, jnp.stack([last_two[1], slope])
+        slope = f(t + xp.asarray(DP_NODES)[index] * h, u + h * sums[index])
+        return sums + xp.asarray(DP_WEIGHTS)[:, index, None, None] * slope, xp.stack([last_two[1], slope])
 
-    sums = jnp.zeros((len(DP_WEIGHTS), *u.shape))
-    sums, last_two = lax.fori_loop(0, len(DP_NODES), stage, (sums, sums[:2]))
+    sums = xp.zeros((len(DP_WEIGHTS), *u.shape))
+    sums, last_two = loops(u).fori_loop(0, len(DP_NODES), stage, (sums, sums[:2]))
     before_last, last, error, *powers = h * sums[len(DP_NODES) - 2 :]
     # The last two stages are at the same time, so their differences show the largest rate.
     stiff = h * abs(last_two[1] - last_two[0]).max(0) > STABILITY_EDGE * abs(last - before_last).max(0)

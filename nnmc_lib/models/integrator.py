@@ -152,10 +152,8 @@ class Integrator:
             batch = one_by_one(partial(self._solve_by_lsoda, setting), values, self.space)
         else:
             kernel, controls = self.prepare(setting, Interrupt())
-            with jax.disable_jit(), np.errstate(all="ignore"):
-                rows = self._guarded(
-                    lambda: np.asarray(kernel(values.T, self.system.timeline.reach(np.inf), *controls)), values[0]
-                )
+            with np.errstate(all="ignore"):
+                rows = self._guarded(lambda: kernel(values.T, self.system.timeline.reach(np.inf), *controls), values[0])
             batch = Batch(self.system.layout, rows)
         if batch.error is None:
             self._plain.require_unchanged()
@@ -188,12 +186,13 @@ class Integrator:
         stepper, advance, system = setting.stepper, setting.stepper.advance, self.system
         assert advance is not None
         controls: Any
+        flag = interrupt.array if self.compiles else np.asarray(interrupt.array)
         if stepper.adaptive:
             rtol, longest = np.float64(setting.rtol), np.float64(setting.h)
-            controls = attempts.Controls(rtol, setting.atol(), longest, interrupt.array)  # type: ignore[arg-type]
+            controls = attempts.Controls(rtol, setting.atol(), longest, flag)
         else:
             steps, unevenness = self.steps(setting), np.float64(setting.unevenness)
-            controls = rk4_steps.Controls(steps, unevenness, interrupt.array)  # type: ignore[arg-type]
+            controls = rk4_steps.Controls(steps, unevenness, flag)
         arguments = (controls, system.calls.constants if self.compiles else ())
 
         def kernel(block: Any, reach: Any, controls: Any, constants: Any) -> Any:

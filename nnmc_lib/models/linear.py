@@ -5,11 +5,10 @@ from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 from jax.scipy.linalg import lu_factor, lu_solve
 
+from nnmc_lib.models.arrays import Array, library, loops
 from nnmc_lib.models.sparsity import Band
 
 type Slope = Callable[[Array, Array], Array]
@@ -22,25 +21,33 @@ TIME_NUDGE, STATE_NUDGE, SMALL_STATE = 1e-4, 1e-8, 1e-4
 
 def linearise(f: Slope, band: Band | None, t: Array, u: Array, h: Array, diagonal: Array) -> tuple[Array, Solve]:
     """The derivative of ``f`` in time, and a solver for the matrix with this ``diagonal`` less the Jacobian."""
-    n = len(u)
+    xp, n = library(u), len(u)
     # States whose columns of the Jacobian share no row are moved together.
     colours = np.arange(n) if band is None else np.argsort(band.order) % (2 * band.width + 1)
     seeds = (colours == np.arange(colours.max() + 1)[:, None]).astype(float)
     try:
-        rate, columns = _derivatives(f, t, u, seeds)
+        rate, columns = _differences(f, t, u, h, seeds) if xp is np else _derivatives(f, t, u, seeds)
     except (NotImplementedError, TypeError, ValueError):  # JAX has no rule for one of its parts
         rate, columns = _differences(f, t, u, h, seeds)
     # A square root at zero has no derivative. Any finite one will do there, since the step's error is checked.
-    rate, columns = (jnp.where(jnp.isfinite(part), part, 0) for part in (rate, columns))
+    rate, columns = (xp.where(xp.isfinite(part), part, 0) for part in (rate, columns))
     if band is not None:
         return rate, _banded_solver(band, columns, diagonal)
-    factors = jax.vmap(lu_factor)(jnp.eye(n) * diagonal[:, None, None] - columns.T)
-    return rate, lambda right: jax.vmap(lu_solve)(factors, right.T).T
+    return rate, _dense_solver(xp.eye(n) * diagonal[:, None, None] - columns.T)
+
+
+def _dense_solver(matrices: Array) -> Solve:
+    if library(matrices) is np:  # which keeps no factors of a stack of matrices
+        return lambda right: np.linalg.solve(matrices, right.T[..., None])[..., 0].T
+    factors = jax.vmap(lu_factor)(matrices)
+    return lambda right: jax.vmap(lu_solve)(factors, right.T).T
 
 
 def _derivatives(f: Slope, t: Array, u: Array, seeds: np.ndarray) -> tuple[Array, Array]:
+    xp = library(u)
+
     def along(seed: Any) -> Array:
-        tangents = jnp.broadcast_to(seed[0], t.shape), jnp.broadcast_to(seed[1:, None], u.shape)
+        tangents = xp.broadcast_to(seed[0], t.shape), xp.broadcast_to(seed[1:, None], u.shape)
         return jax.jvp(f, (t, u), tangents)[1]
 
     with_time = np.pad(seeds, [(1, 0), (1, 0)])
@@ -50,18 +57,19 @@ def _derivatives(f: Slope, t: Array, u: Array, seeds: np.ndarray) -> tuple[Array
 
 
 def _differences(f: Slope, t: Array, u: Array, h: Array, seeds: np.ndarray) -> tuple[Array, Array]:
-    slope, sizes = f(t, u), jnp.maximum(abs(u), SMALL_STATE * abs(u).max(0) + 1e-100)
+    slope, sizes = f(t, u), library(u).maximum(abs(u), SMALL_STATE * abs(u).max(0) + 1e-100)
     nudges = STATE_NUDGE * (seeds[..., None] * sizes).max(1, keepdims=True)
-    moved = lax.map(partial(f, t), u + seeds[..., None] * nudges)
+    moved = loops(u).map(partial(f, t), u + seeds[..., None] * nudges)
     return (f(t + TIME_NUDGE * h, u) - slope) / (TIME_NUDGE * h), (moved - slope) / nudges
 
 
 def _banded_solver(band: Band, columns: Array, diagonal: Array) -> Solve:
     """Gaussian elimination, row by row, without pivoting. If that fails so does the step, and a shorter one won't."""
-    order, width, zero = band.order, band.width, jnp.zeros_like(diagonal)
+    xp, scan = library(diagonal), loops(diagonal).scan
+    order, width, zero = band.order, band.width, xp.zeros_like(diagonal)
     places = np.arange(len(order))[:, None] + np.arange(-width, width + 1)
     inside = (places >= 0) & (places < len(order))
-    rows = jnp.where(inside[..., None], -columns[places % (2 * width + 1), order[:, None]], 0)
+    rows = xp.where(inside[..., None], -columns[places % (2 * width + 1), order[:, None]], 0)
     rows += (np.arange(-width, width + 1) == 0)[:, None] * diagonal
 
     def eliminate(above: Array, row: Array) -> tuple[Array, Array]:
@@ -72,10 +80,10 @@ def _banded_solver(band: Band, columns: Array, diagonal: Array) -> Solve:
             for j in range(1, width + 1):
                 entries[k + j] = entries[k + j] - entries[k] * above[k, width + j]
         entries[width] = 1 / entries[width]
-        finished = jnp.stack(entries)
-        return jnp.concatenate([above[1:], finished[None]]), finished
+        finished = xp.stack(entries)
+        return xp.concatenate([above[1:], finished[None]]), finished
 
-    factors = lax.scan(eliminate, jnp.zeros((width, *rows.shape[1:])), rows)[1]
+    factors = scan(eliminate, xp.zeros((width, *rows.shape[1:])), rows)[1]
     lower, pivots = factors[:, :width], factors[:, width]
     upper = factors[:, :width:-1] * pivots[:, None]
 
@@ -85,7 +93,7 @@ def _banded_solver(band: Band, columns: Array, diagonal: Array) -> Solve:
         return (*last[1:], value), value
 
     def solve(right: Array) -> Array:
-        halfway = lax.scan(substitute, (zero,) * width, (lower, right[order]))[1]
-        return lax.scan(substitute, (zero,) * width, (upper, halfway * pivots), reverse=True)[1][np.argsort(order)]
+        halfway = scan(substitute, (zero,) * width, (lower, right[order]))[1]
+        return scan(substitute, (zero,) * width, (upper, halfway * pivots), reverse=True)[1][np.argsort(order)]
 
-    return jax.jit(solve)
+    return solve if xp is np else jax.jit(solve)

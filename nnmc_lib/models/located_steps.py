@@ -4,10 +4,9 @@ A step that holds a zero of a watched value is tried again, to end just short of
 *hop* of negligible length crosses it. So no step straddles a switch, and the method keeps its order.
 """
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
+from nnmc_lib.models.arrays import Array, library
 from nnmc_lib.models.attempts import Attempt, Clock
 from nnmc_lib.models.lanes import Progress
 from nnmc_lib.models.locating import NODES, Quartic, first_zero, sides
@@ -25,83 +24,83 @@ class Readings:
     """The watched values along an attempted step, with the nodes on the first axis."""
 
     def __init__(self, attempt: Attempt) -> None:
-        start, end = (attempt.t, attempt.z), (attempt.later, attempt.step.ahead)
+        xp, start, end = attempt.lanes.xp, (attempt.t, attempt.z), (attempt.later, attempt.step.ahead)
         nudged = attempt.t, attempt.z + attempt.noise * np.resize(UNEVEN_NUDGES, (len(attempt.z), 1))
         points = [(t, attempt.in_domain(z)) for t, z in (start, *map(attempt.at, NODES[1:-1]), end, nudged)]
         watched, heights = attempt.lanes.at_points(attempt.stretch, points)
         self.crossings, jumps, kinks, stairs, self.heights = (values[:-1] for values in (*watched, heights))
         # A kink whose value is within the state's own error is left alone.
-        kinks = jnp.where(abs(kinks).max(0) > abs(watched.kinks[-1] - kinks[0]), kinks, 1)
-        stairs -= jnp.floor(stairs[0])
-        values = jnp.concatenate([self.crossings, jumps, stairs, stairs - 1, kinks], 1)
-        self.values = jnp.where(jnp.isfinite(values).all(0), values, 1)  # a branch that isn't taken may be undefined
-        self.changed = jnp.sign(self.values[0]) != jnp.sign(self.values[-1])
+        kinks = xp.where(abs(kinks).max(0) > abs(watched.kinks[-1] - kinks[0]), kinks, 1)
+        stairs -= xp.floor(stairs[0])
+        values = xp.concatenate([self.crossings, jumps, stairs, stairs - 1, kinks], 1)
+        self.values = xp.where(xp.isfinite(values).all(0), values, 1)  # a branch that isn't taken may be undefined
+        self.changed = xp.sign(self.values[0]) != xp.sign(self.values[-1])
         # The number of the switch behind each value that can chatter. A stair is watched from below and from above.
         count = len(self.crossings[0]) + len(jumps[0])
         self.switches = np.r_[: count + len(stairs[0]), count : count + len(stairs[0])].astype(int)
 
-        rtol, shapes = attempt.controls.rtol, jnp.concatenate([self.values, self.heights], 1)
-        roughest = jnp.where(rtol > 0, jnp.minimum(rtol**0.5, ROUGHNESS), ROUGHNESS)
+        rtol, shapes = attempt.controls.rtol, xp.concatenate([self.values, self.heights], 1)
+        roughest = xp.where(rtol > 0, xp.minimum(rtol**0.5, ROUGHNESS), ROUGHNESS)
         smooth = Quartic.through(shapes).roughness <= roughest * abs(shapes).max(0)
         # A step must be short enough for the quartics to show the values' shapes.
         self.rough = ~smooth.all(0) & (attempt.length > NARROWEST_PULSE * attempt.lanes.system.timeline.span)
         shares = first_zero(self.values * sides(self.values), smooth[: len(values[0])])
-        self.zero = shares.min(0, initial=jnp.inf) * attempt.length  # from the step's start, or infinity
+        self.zero = shares.min(0, initial=xp.inf) * attempt.length  # from the step's start, or infinity
 
 
 def judge(attempt: Attempt, clock: Clock, progress: Progress) -> tuple[Clock, Progress]:
     """Accept the step or plan a shorter one, and apply what happens at its end."""
-    readings = Readings(attempt)
+    xp, readings = attempt.lanes.xp, Readings(attempt)
     # A jump or an action may itself have set an event off, which then comes before any step.
     pending = attempt.lanes.system.fired(progress.crossings, readings.crossings[0]) & clock.running
     hopping, (clock, accepted) = clock.hopping, _move_clock(attempt, readings, clock, waits=pending.any(0))
     hopped, ahead = accepted & hopping, attempt.step.ahead
-    z = jnp.where(accepted, _with_peaks(attempt, readings.heights) if readings.heights.size else ahead, progress.z)
-    progress = progress._replace(z=z, peak=jnp.maximum(progress.peak, abs(z)))
+    z = xp.where(accepted, _with_peaks(attempt, readings.heights) if readings.heights.size else ahead, progress.z)
+    progress = progress._replace(z=z, peak=xp.maximum(progress.peak, abs(z)))
     if readings.switches.size:
         changed = readings.changed[: len(readings.switches)]
         progress = _blamed(progress, changed & hopped & (clock.hops > CHATTER), readings.switches)
     if readings.crossings.size:
         fired = pending | (accepted & attempt.lanes.system.fired(readings.crossings[0], readings.crossings[-1]))
         # A state that an event finds at zero is put exactly there.
-        z = jnp.where(hopped & fired.any(0) & (abs(z) <= abs(attempt.step.powers[0])), 0, z)
-        last = jnp.where(fired, jnp.nan, jnp.where(accepted, readings.crossings[-1], readings.crossings[0]))
-        progress = progress._replace(z=z, crossings=jnp.where(clock.running, last, progress.crossings))
+        z = xp.where(hopped & fired.any(0) & (abs(z) <= abs(attempt.step.powers[0])), 0, z)
+        last = xp.where(fired, xp.nan, xp.where(accepted, readings.crossings[-1], readings.crossings[0]))
+        progress = progress._replace(z=z, crossings=xp.where(clock.running, last, progress.crossings))
         progress = _react(attempt, progress, fired, clock.t)
     return clock, progress
 
 
 def _move_clock(attempt: Attempt, readings: Readings, clock: Clock, waits: Array) -> tuple[Clock, Array]:
     """The clock after this attempt, and whether the step stands."""
-    t, length, values = attempt.t, attempt.length, readings.values
-    hop = jnp.maximum(
+    xp, t, length, values = attempt.lanes.xp, attempt.t, attempt.length, readings.values
+    hop = xp.maximum(
         HOP_PER_RTOL * attempt.controls.rtol * (attempt.later - attempt.lanes.stops[0]),
-        HOP_ROUNDINGS * np.finfo(float).eps * jnp.maximum(abs(t), abs(attempt.later)),
+        HOP_ROUNDINGS * np.finfo(float).eps * xp.maximum(abs(t), abs(attempt.later)),
     )
-    longer_hop = hop * 2 ** jnp.minimum(clock.hops, MOST_HOP_DOUBLINGS)
+    longer_hop = hop * 2 ** xp.minimum(clock.hops, MOST_HOP_DOUBLINGS)
     follows_closely = t - clock.last_hop < CLOSE_HOPS * longer_hop
-    hop = jnp.where(follows_closely, longer_hop, hop)
+    hop = xp.where(follows_closely, longer_hop, hop)
     # A zero at the very start gets a hop too, since the first stage may lie on either side of it.
     starts_at_zero = ((values[0] == 0) & (values[1] != 0)).any(0) & (t != clock.last_hop)
-    zero = jnp.where(starts_at_zero, 0, readings.zero)
+    zero = xp.where(starts_at_zero, 0, readings.zero)
 
-    finite, accurate = jnp.isfinite(attempt.excess), attempt.excess <= 1
+    finite, accurate = xp.isfinite(attempt.excess), attempt.excess <= 1
     blocked = (zero <= length) & finite & ~clock.hopping & ~waits
-    accepted = clock.running & ~waits & jnp.where(clock.hopping, finite, accurate & ~blocked & ~readings.rough)
+    accepted = clock.running & ~waits & xp.where(clock.hopping, finite, accurate & ~blocked & ~readings.rough)
     hopped, aimed = accepted & clock.hopping, clock.aim <= length + hop
 
-    h = jnp.where(accepted & aimed, jnp.maximum(clock.h, attempt.next_h), attempt.next_h)
-    h = jnp.where(readings.rough, jnp.minimum(h, length / 2), h)
+    h = xp.where(accepted & aimed, xp.maximum(clock.h, attempt.next_h), attempt.next_h)
+    h = xp.where(readings.rough, xp.minimum(h, length / 2), h)
     # Far too long a step shows zeros that aren't there. So h is halved if it fails, or if a hop crosses nothing.
-    h = jnp.where(blocked | waits | hopped, jnp.where(accurate | aimed, clock.h, length / 2), h)
-    h = jnp.where(hopped & ~readings.changed.any(0), h / 2, h)
+    h = xp.where(blocked | waits | hopped, xp.where(accurate | aimed, clock.h, length / 2), h)
+    h = xp.where(hopped & ~readings.changed.any(0), h / 2, h)
     moved = clock._replace(
-        t=jnp.where(accepted, attempt.later, t),
+        t=xp.where(accepted, attempt.later, t),
         h=h,
-        aim=jnp.where(blocked, jnp.where(zero <= hop, 2 * hop, zero - hop / 2), jnp.inf),
+        aim=xp.where(blocked, xp.where(zero <= hop, 2 * hop, zero - hop / 2), xp.inf),
         hopping=blocked & (zero <= hop),
-        hops=jnp.where(hopped, follows_closely * clock.hops + 1, clock.hops),
-        last_hop=jnp.where(hopped, attempt.later, clock.last_hop),
+        hops=xp.where(hopped, follows_closely * clock.hops + 1, clock.hops),
+        last_hop=xp.where(hopped, attempt.later, clock.last_hop),
     )
     return moved, accepted
 
@@ -110,7 +109,7 @@ def _with_peaks(attempt: Attempt, heights: Array) -> Array:
     """The state at the step's end, with any new record. The quartic says where a peak is, and ``f`` how high."""
     lanes, shares = attempt.lanes, Quartic.through(-heights).lowest(-heights)
     at_peaks = lanes.at_points(attempt.stretch, list(map(attempt.at, shares)))[1]
-    tops = jnp.fmax(heights.max(0), at_peaks.max(0))
+    tops = lanes.xp.fmax(heights.max(0), at_peaks.max(0))
     return lanes.each(lambda z, tops, p: lanes.system.with_heights(z, tops, if_higher=True), attempt.step.ahead, tops)
 
 
@@ -120,12 +119,12 @@ def _react(attempt: Attempt, progress: Progress, fired: Array, t: Array) -> Prog
     return _blamed(progress, endless, np.arange(len(fired)))._replace(
         z=lanes.each(lanes.system.react, fired, t, progress.z),
         stopped=progress.stopped | (fired[0] & bool(lanes.system.ode.until)),
-        last_fired=jnp.where(fired, t, progress.last_fired),
+        last_fired=lanes.xp.where(fired, t, progress.last_fired),
     )
 
 
 def _blamed(progress: Progress, chatters: Array, switches: np.ndarray) -> Progress:
     """Where a switch chatters, the solve gives up and notes its number."""
-    return progress._replace(
-        work=jnp.where(chatters.any(0), -1 - jnp.asarray(switches)[chatters.argmax(0)], progress.work)
-    )
+    xp = library(chatters)
+    numbers = xp.asarray(switches)[chatters.argmax(0)]
+    return progress._replace(work=xp.where(chatters.any(0), -1 - numbers, progress.work))

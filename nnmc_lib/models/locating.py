@@ -4,11 +4,12 @@ Each value is read at five points of the step, and the quartic through them stan
 and returns within one step is found too.
 """
 
+import operator
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
+
+from nnmc_lib.models.arrays import Array, library
 
 # Shares of the step: near Chebyshev's points, but uneven, so that no periodic value looks constant at all of them.
 NODES = np.array([0, 0.16, 0.47, 0.83, 1])
@@ -26,7 +27,7 @@ class Quartic(NamedTuple):
     def through(values: Array) -> "Quartic":
         """``values`` has the nodes on its first axis."""
         changes = [value - values[0] for value in values[1:]]
-        return Quartic([values[0], *(sum(map(jnp.multiply, row[1:], changes)) for row in TO_POWERS[1:])])
+        return Quartic([values[0], *(sum(map(operator.mul, changes, row[1:])) for row in TO_POWERS[1:])])
 
     def __call__(self, x: Array | float) -> Array:
         value = self.powers[-1]
@@ -44,10 +45,11 @@ class Quartic(NamedTuple):
 
     def lowest(self, values: Array) -> Array:
         """Where it is lowest, by Newton's method from the lowest of its ``values`` at the nodes."""
-        x, slope = jnp.asarray(NODES)[values.argmin(0)], self.derivative
+        xp = library(values)
+        x, slope = xp.asarray(NODES)[values.argmin(0)], self.derivative
         for _ in range(NEWTON_STEPS):
             curvature = slope.derivative(x)
-            x = jnp.where(curvature > 0, x - slope(x) / curvature, x).clip(0, 1)
+            x = xp.where(curvature > 0, x - slope(x) / curvature, x).clip(0, 1)
         return x
 
 
@@ -56,23 +58,24 @@ def first_zero(margins: Array, smooth: Array) -> Array:
 
     A dip between two nodes is believed only of a value that is ``smooth``.
     """
-    quartic, nodes = Quartic.through(margins), NODES[:, None, None]
+    xp, quartic, nodes = library(margins), Quartic.through(margins), NODES[:, None, None]
     dip = quartic.lowest(margins)
-    high = jnp.where(margins < 0, nodes, jnp.inf).min(0)
-    high = jnp.where(smooth & (quartic(dip) < 0), jnp.minimum(high, dip), high)
-    x = low = jnp.where(nodes < high, nodes, 0).max(0)
+    high = xp.where(margins < 0, nodes, xp.inf).min(0)
+    high = xp.where(smooth & (quartic(dip) < 0), xp.minimum(high, dip), high)
+    x = low = xp.where(nodes < high, nodes, 0).max(0)
     found = high <= 1
     for _ in range(NEWTON_STEPS):
         value = quartic(x)
-        low, high = jnp.where(value >= 0, x, low), jnp.where(value < 0, x, high)
+        low, high = xp.where(value >= 0, x, low), xp.where(value < 0, x, high)
         newton = x - value / quartic.derivative(x)
-        x = jnp.where((newton >= low) & (newton <= high), newton, (low + high) / 2)
-    return jnp.where(found, x, jnp.inf)
+        x = xp.where((newton >= low) & (newton <= high), newton, (low + high) / 2)
+    return xp.where(found, x, xp.inf)
 
 
 def sides(values: Array) -> Array:
     """The sign with which each value starts. One that starts at zero takes that of its first move."""
-    side = jnp.sign(values[-1])
+    xp = library(values)
+    side = xp.sign(values[-1])
     for value in values[-2::-1]:
-        side = jnp.where(value == 0, side, jnp.sign(value))
+        side = xp.where(value == 0, side, xp.sign(value))
     return side

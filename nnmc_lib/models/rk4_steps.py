@@ -2,10 +2,8 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
-from jax import Array, lax
-
 from nnmc_lib.models import adaptive_steps, attempts, formulas
+from nnmc_lib.models.arrays import Array, loops
 from nnmc_lib.models.lanes import Lanes, Progress
 from nnmc_lib.thesis.rk4 import rk4_step
 
@@ -24,17 +22,16 @@ def advance(controls: Controls, lanes: Lanes, stretch: Array, progress: Progress
     start, end, n = lanes.stops[stretch], lanes.stops[stretch + 1], controls.steps[stretch]
     if lanes.system.has_events:  # then steps are cut short at each
         longest = (end - start) / n + lanes.system.timeline.rounding
-        fixed = attempts.Controls(jnp.zeros(()), jnp.zeros(len(progress.z)), longest, controls.interrupt)
+        fixed = attempts.Controls(lanes.xp.zeros(()), lanes.xp.zeros(len(progress.z)), longest, controls.interrupt)
         return adaptive_steps.advance(formulas.RK4, fixed, lanes, stretch, progress)
     # XLA would fuse the stages, and so repeat an earlier one wherever a state reads its neighbours.
-    apart = (
-        lax.optimization_barrier if lanes.system.states > MANY_STATES and lanes.system.joins else lambda slope: slope
-    )
+    flow = loops(progress.z)
+    apart = flow.optimization_barrier if lanes.system.states > MANY_STATES and lanes.system.joins else lambda x: x
     f = lambda t, u: apart(lanes.slope(lanes.inside(stretch, t), apart(u)))
 
     def time(i: Array) -> Array:
         s = i / n * lanes.reach[stretch]
         return start + (end - start) * (s + controls.unevenness * s * (1 - s))
 
-    z = lax.fori_loop(0, n, lambda i, u: rk4_step(f, time(i), u, time(i + 1) - time(i)), progress.z)
+    z = flow.fori_loop(0, n, lambda i, u: rk4_step(f, time(i), u, time(i + 1) - time(i)), progress.z)
     return progress._replace(z=z, work=progress.work + n)

@@ -3,6 +3,7 @@
 Each is the zero of some expression, which a stepper can watch and step to.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -23,7 +24,9 @@ SIGMOIDS = {"tanh", "logistic", "erf", "erfc", "atan", "cosh"}
 PIECEWISE_LINEAR = {"add", "sub", "neg", "select_n", "max", "min", "abs", "clamp", "sign", *STAIRS, *COMPARISONS}
 PIECEWISE_LINEAR |= {"and", "or", "not", "slice", "squeeze", "reshape", "broadcast_in_dim", "convert_element_type"}
 PIECEWISE_LINEAR |= {"concatenate", "stack", "gather", "dynamic_slice", "reduce_sum", "reduce_or", "reduce_and"}
+KEEPS_CENTRES = {"add", "sub", "mul", "div", "neg", "select_n"}
 NEEDS_POSITIVE = {"sqrt", "rsqrt", "pow", "log"}
+MOST_COMPARED = 16  # entries of one ``np.max``: the pairs to watch grow as their square
 
 
 class Watched(NamedTuple):
@@ -128,6 +131,8 @@ class Switches:
             self._add("jumps", equation, operands)
         elif name in ("max", "min"):
             self._add("kinks", equation, operands, difference)
+        elif name in ("reduce_max", "reduce_min") and (size := _reduced_size(equation)) <= MOST_COMPARED:
+            self._add("kinks", equation, operands, lambda x: _pairwise_differences(x, equation.params["axes"], size))
         elif name == "clamp":
             for end in (operands[0], operands[2]):
                 self._add("kinks", equation, [operands[1], end], difference)
@@ -164,7 +169,17 @@ class Switches:
             self._add("kinks", equation, [centre])
         if squares:
             return flow._replace(centres=(operands[0],))
-        return flow if exponential or name in ("add", "sub", "mul", "div", "neg") else flow._replace(centres=())
+        return flow if exponential or name in KEEPS_CENTRES else flow._replace(centres=())
+
+
+def _reduced_size(equation: Any) -> int:
+    return math.prod(equation.invars[0].aval.shape[axis] for axis in equation.params["axes"])
+
+
+def _pairwise_differences(array: Any, axes: tuple[int, ...], size: int) -> Any:
+    """The largest of some entries changes hands only where two of them are equal."""
+    entries = jnp.moveaxis(array, axes, range(len(axes))).reshape(size, -1)
+    return jnp.concatenate([entries[shift:] - entries[:-shift] for shift in range(1, size)] or [entries[:0]])
 
 
 def line_of(equation: Any) -> str:

@@ -11,11 +11,12 @@ import numpy as np
 
 from nnmc_lib.execution.failures import optional_rows
 from nnmc_lib.execution.runner import Runner
-from nnmc_lib.inputs.points import SCOUT_WIDTH, from_scores, normal_scores, sobol_points
+from nnmc_lib.inputs.points import sobol_points
 from nnmc_lib.models.integrator import Integrator, Solves
 from nnmc_lib.models.problems import Model
 from nnmc_lib.models.steppers import NO_STEPS, RK4, Setting, Stepper
 from nnmc_lib.solvers.accuracy import Accuracy
+from nnmc_lib.solvers.audit import Audit
 from nnmc_lib.solvers.evaluator import Evaluation, Solver
 from nnmc_lib.solvers.ladders import Ladders
 from nnmc_lib.solvers.pilot import CAUTIOUS_FACTOR, Choice, Pilot
@@ -54,8 +55,8 @@ class CheckedSolver:
 
     solves = 2
 
-    def __init__(self, ladders: Ladders, choice: Choice) -> None:
-        self._ladders, self._choice = ladders, choice
+    def __init__(self, ladders: Ladders, pilot: Pilot, choice: Choice) -> None:
+        self._ladders, self._pilot, self._choice, self._audit = ladders, pilot, choice, Audit(ladders)
         self.seconds, self.confirmed = choice.seconds, bool(choice.confirmed)
         self.rough_seconds = COARSE_SHARE * self.seconds
         self._fallbacks: dict[Stepper, None] = {}  # those that were needed, in order
@@ -86,6 +87,10 @@ class CheckedSolver:
         choice, ladders = self._choice, self._ladders
         optional = optional_rows(len(values), weights)
         coarse, best = (ladders.solve(setting, values, optional) for setting in choice.rungs[:2])
+        if self.confirmed and self._audit.finds_feature(choice, values, coarse, best):
+            self._choice = self._pilot.choose_short_steps()
+            self.confirmed = bool(self._choice.confirmed)
+            return self(values, weights)
         errors = choice.factor * (best.outputs - coarse.outputs)
         hard = np.flatnonzero(~choice.passes(best, errors) if self.confirmed else ~best.finite)
         hard = self._climb(choice.rungs[2:], values, optional, hard, best, errors)
@@ -153,17 +158,14 @@ def accurate_solver(runner: Runner, accuracy: Accuracy, stream: Stream, most_sam
     size = min(most_samples, COMPILED_PILOT if runner.engine.compiles else PLAIN_PILOT, affordable)
     size = 2 ** int(math.log2(size)) if space.groups else 1
     values = space.transform(sobol_points(space.dimension, stream, size))
-    far = np.empty((0, space.width))
-    if runner.engine.system.may_hide and space.groups:
-        scores = normal_scores(sobol_points(space.dimension, stream.child(1), size))
-        far = space.transform(from_scores(SCOUT_WIDTH * scores))
-    return checked_solver(runner, values, far, accuracy) or accurate_solver(runner, accuracy, stream, most_samples)
+    return checked_solver(runner, values, accuracy) or accurate_solver(runner, accuracy, stream, most_samples)
 
 
-def checked_solver(runner: Runner, values: np.ndarray, far: np.ndarray, accuracy: Accuracy) -> CheckedSolver | None:
+def checked_solver(runner: Runner, values: np.ndarray, accuracy: Accuracy) -> CheckedSolver | None:
     """With a pilot at these inputs. None if the trace proved wrong, and the runner's engine has dropped it."""
     assert isinstance(runner.engine, Integrator)
     ladders = Ladders(runner, runner.engine)
+    pilot = Pilot(ladders, values, accuracy)
     with np.errstate(invalid="ignore", over="ignore"):
-        choice = Pilot(ladders, values, far, accuracy).choose()
-    return None if choice is None else CheckedSolver(ladders, choice)
+        choice = pilot.choose()
+    return None if choice is None else CheckedSolver(ladders, pilot, choice)

@@ -28,7 +28,6 @@ OUTPUT_ROUNDING, STATE_ROUNDING = 3e-14, 1e-13  # the least error that can be as
 STEP_ROUNDING = 1 / 4  # of one rounding error, which is what a step adds on average
 UNMOVED_SHARE = 0.1  # of samples whose output stays the same while their state moves, which shows a threshold
 STATE_PRECISION = (1e-9, 1e-2)  # the least and most share of its spread by which the state may then be off
-HIDDEN_ALLOWANCES = 4  # a careful solve that differs by more has met something that the others missed
 LARGE_SYSTEM, STIFF_STEPS = 50, 2000  # states, and steps of RK4, beyond which a banded implicit method is quicker
 RK4_STABILITY = 2.78  # the largest h times a decay rate at which RK4 is stable
 STATE_FLOOR = 1e-10  # of its size, for a state with no spread
@@ -55,9 +54,7 @@ class Choice:
 class Pilot:
     """Solves a few samples on one rung after another, until one is accurate enough."""
 
-    def __init__(self, ladders: Ladders, values: np.ndarray, far_values: np.ndarray, accuracy: Accuracy) -> None:
-        """``far_values`` lie towards the inputs' extremes, and are solved only if the model could hide something."""
-        self._far_values = far_values
+    def __init__(self, ladders: Ladders, values: np.ndarray, accuracy: Accuracy) -> None:
         self._chatter: Solves | None = None
         self._ladders, self._values, self._accuracy = ladders, values, accuracy
         self._solve = cache(lambda setting: ladders.solve(setting, values))
@@ -70,9 +67,6 @@ class Pilot:
         """
         for ladder in self._ladders_to_try():
             choice = self._climb(ladder)
-            if choice.confirmed and self._hides_features(choice):
-                self._ladders.may_pulse, self._latest = True, None
-                return self.choose()
             if choice.confirmed:
                 break
         assert self._latest is not None
@@ -85,6 +79,13 @@ class Pilot:
         self._ladders.rescale(self._latest, self._values[0])
         work = lambda setting: np.nanmean(abs(self._solve(setting).work))
         choice.seconds = sum(self._ladders.integrator.seconds(setting, work(setting)) for setting in choice.rungs[:2])
+        return choice
+
+    def choose_short_steps(self) -> Choice:
+        """Choose again, among settings that meet any pulse."""
+        self._ladders.may_pulse, self._latest = True, None
+        choice = self.choose()
+        assert choice is not None  # the trace was confirmed the first time
         return choice
 
     def _ladders_to_try(self) -> Iterator[list[Setting]]:
@@ -138,18 +139,6 @@ class Pilot:
         if system.states < LARGE_SYSTEM or (band := system.band) is None:
             return False
         return band.largest_rate * system.timeline.span > RK4_STABILITY * STIFF_STEPS
-
-    def _hides_features(self, choice: Choice) -> bool:
-        """Whether samples far out meet something narrow in the state, which both rungs step over."""
-        ladders = self._ladders
-        if ladders.may_pulse or not ladders.system.may_hide or not len(self._far_values):
-            return False
-        optional = np.ones(len(self._far_values), bool)
-        settings = [*choice.rungs[:2], ladders.careful(choice.rungs[1])]
-        coarse, fine, careful = (ladders.solve(setting, self._far_values, optional) for setting in settings)
-        unexplained = (abs(fine.outputs - careful.outputs) - abs(fine.outputs - coarse.outputs)).clip(0)
-        seems_right = choice.passes(fine, choice.factor * (fine.outputs - coarse.outputs)) & careful.finite
-        return bool((seems_right & ~choice.passes(fine, unexplained / HIDDEN_ALLOWANCES)).any())
 
     def _climb(self, ladder: list[Setting]) -> Choice:
         adaptive, choice = ladder[0].stepper.adaptive, None

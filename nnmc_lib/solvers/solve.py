@@ -69,10 +69,11 @@ def _to_tolerance(runner: Runner, values: np.ndarray) -> np.ndarray:
     solver: CheckedSolver | None = None
     while solver is None:
         pilot = values[np.linspace(0, len(values) - 1, min(len(values), COMPILED_PILOT)).astype(int)]
-        solver = checked_solver(runner, pilot, pilot[:0], ShareOfSize(RTOL))
+        solver = checked_solver(runner, pilot, ShareOfSize(RTOL))
+    outputs = solver(values).outputs
     if not solver.confirmed:
         message = (
             f"The ODE can't be solved to a relative error of {RTOL:g}. It may be chaotic, or an output may be zero."
         )
         warnings.warn(message, ToleranceWarning, stacklevel=3)
-    return solver(values).outputs
+    return outputs
