@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from nnmc_lib import examples, path
+from nnmc_lib import examples, networks, path
 from nnmc_lib.errors import SolveError, ToleranceWarning
 from nnmc_lib.estimate import Estimate, Shortfall, SobolResult
 from nnmc_lib.models.problems import ODE, Model
@@ -32,6 +32,7 @@ __all__ = [
     "expectation",
     "fit_surrogate",
     "load_surrogate",
+    "networks",
     "nnmc",
     "path",
     "probability",

@@ -27,7 +27,7 @@ jax.config.update("jax_enable_x64", True)
 np.empty(31 * 2**20, np.uint8)
 
 CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-PROGRAMS_KEPT = 32  # each takes about a megabyte
+PROGRAMS_KEPT = 48  # each takes about a megabyte
 ALIGNMENT = 64  # bytes: JAX shares an array's memory, and doesn't copy it, only if it starts at such a multiple
 
 _programs: dict[bytes, Any] = {}
@@ -163,12 +163,16 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+class WrongBackend(RuntimeError):
+    """Keras runs on something other than JAX."""
+
+
 @cache
 def import_keras() -> Any:
     """Keras on the JAX backend, with the user's default types left alone. The import takes seconds."""
     loaded = sys.modules.get("keras")
     if loaded is not None and loaded.backend.backend() != "jax":
-        raise RuntimeError(
+        raise WrongBackend(
             f"Keras is already loaded with the {loaded.backend.backend()!r} backend, and nnmc_lib needs "
             "'jax'. Restart Python and call nnmc_lib.backend.load_keras() before anything imports keras, "
             "or set KERAS_BACKEND=jax."

@@ -5,6 +5,7 @@ idle one. The coefficients were fitted to timings on two cores of an AMD EPYC. O
 one costs time but never accuracy.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 # What is assumed of a Model whose ``cost`` isn't given.
@@ -24,6 +25,7 @@ FIRST_FIT, LEAST_FIT = 0.02, 0.03  # a fit is tried if it can have the first, an
 FIT_AFTER_GRID = 0.15  # where cheap solves have gone into a surrogate that lost, the next needs this to do better
 CHEAP_FOR_GRID = 2e-3  # a solve this quick won't be missed if a sparse grid wastes it
 CHEAP_FOR_TRAINING = 2e-4  # with a solve this quick, training takes longer than solving points for it alone
+MOST_FITTING = 75.0  # in one call, so that it stays under two minutes on a slower machine too
 NETWORK_TRAINING = 2.0  # what a typical network takes, against which a sparse grid is weighed
 
 # Operations of a right-hand side, in additions.
@@ -63,13 +65,18 @@ def polynomial_evaluation(products: float, inputs: int, components: int) -> floa
     return 1e-9 * (min(products, products ** (1 - 2.5 / (inputs + 3)) * 3) + 0.04 * products * components)
 
 
-def network_evaluation(units: int, weights: int, polynomials: int, outputs: int) -> float:
-    """At one point, without the head: the inputs' polynomials, the hidden layers and the decoding."""
-    return 1e-9 * (10 + units + 0.03 * weights + 0.6 * polynomials + outputs)
+def polynomial_table(polynomials: int, outputs: int) -> float:
+    """At one point: the inputs' polynomials, and the decoding."""
+    return 1e-9 * (10 + 0.6 * polynomials + outputs)
+
+
+def network_evaluation(counts: Mapping[str, float], points: int) -> float:
+    """At one point, from the compiler's ``counts`` of the operations for that many."""
+    return 1e-9 * (20 + (0.02 * counts.get("flops", 0) + counts.get("transcendentals", 0)) / points)
 
 
 TYPICAL_NETWORK_EVALUATION = 1.5e-7  # of one with hidden layers, before it has been trained
-TRAINING_COMPILATION = 0.45
+TRAINING_COMPILATION, KERAS_IMPORT = 0.3, 2.0
 
 
 def grid_node(inputs: int, components: int) -> float:
@@ -88,7 +95,12 @@ def least_squares(rows: int, columns: int, targets: int) -> float:
 
 
 def marquardt_step(weights: int, residuals: int) -> float:
-    return 4e-4 + weights * (residuals * (2 * weights + 200) + weights**2) / 1e11
+    return 1e-3 + weights * (residuals * (2 * weights + 600) + weights**2) / 1e11
+
+
+def epoch(evaluation: float, rows: int, batch_size: int) -> float:
+    """Of minibatch training, for a network that takes ``evaluation`` at one point."""
+    return rows * (3 * evaluation + 1e-4 / batch_size)
 
 
 def brief_fit(rows: int) -> float:
@@ -97,8 +109,13 @@ def brief_fit(rows: int) -> float:
 
 
 def ample_training(rows: int) -> float:
-    """Beyond this, that many runs rarely give a better network."""
+    """Beyond this, that many runs rarely give a better polynomial, or a better network of one given shape."""
     return 1 + rows / 800
+
+
+def ample_search(rows: int) -> float:
+    """The same for trying one shape of network after another."""
+    return 8 + rows / 100
 
 
 RESIDUAL_RATE = 0.6  # the error of a rough integrand on Sobol points falls as samples ** -0.6, as measured

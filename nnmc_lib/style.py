@@ -15,6 +15,7 @@ COLOURS = {
     "nnmc": ORANGE,
     "qmc": GREEN,
     "collocation": PURPLE,
+    "polynomial": ORANGE,
     "network": VERMILION,
     "auto": SKY,
     "exact": BLACK,

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import assert_holds
 from scipy import stats
@@ -19,6 +20,25 @@ def test_surrogate_format_1():
     p, outputs = surrogate.training_data
     assert outputs["sum"] == pytest.approx(p["a"] + p["b"] ** 2)
     assert len(surrogate.history["loss"]) == 200
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "prediction", "test_error"),
+    [
+        ("1-layers", "network", 0.6839017924464706, 1.9119289344229773e-06),
+        ("1-leaky", "network", 5.943612741841958, 0.33354130666945453),
+        ("1-polynomial", "polynomial", 0.07, 0),
+        ("1-grid", "sparse grid", 5.055199084983782, np.nan),
+    ],
+)
+def test_each_kind_of_surrogate(name, kind, prediction, test_error, tmp_path):
+    """The numbers are those that the release which wrote the file gave."""
+    load_surrogate(STORED / f"surrogate-{name}.npz").save(tmp_path / "again")
+    for surrogate in map(load_surrogate, [STORED / f"surrogate-{name}.npz", tmp_path / "again"]):
+        found = surrogate({"x": [0.2, 0.5, 0.7]})
+        assert (found["a"] if isinstance(found, dict) else found) == pytest.approx(prediction, rel=1e-12)
+        assert surrogate.kind == kind
+        assert surrogate.test_error == pytest.approx(test_error, nan_ok=True)
 
 
 @pytest.mark.parametrize("version", [1, 2])

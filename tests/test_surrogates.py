@@ -18,7 +18,7 @@ def layered():
     """A surrogate with hidden layers, polynomials, a logarithm and a dict of outputs."""
     func = lambda x: {"a": np.exp(np.tanh(4 * x.sum(1) - 6)), "b": np.exp(x[:, :2])}
     surrogate = fit_surrogate(of_x(func, cube(3)), solves=300, rng=0)
-    assert surrogate.network.layers
+    assert surrogate.kind == "network"
     return surrogate
 
 
@@ -68,7 +68,7 @@ def test_the_ripple_and_the_logarithm_are_found_from_the_data():
 def test_a_time_series_is_compressed():
     problem = decay(times=np.linspace(0, 1, 200))
     surrogate = fit_surrogate(problem, solves=100, rng=0)
-    assert surrogate.network.head.shape[1] < 10
+    assert surrogate.approximation.expansion.coefficients.shape[1] < 10
     np.testing.assert_allclose(surrogate({"k": 1.5}), np.exp(-1.5 * problem.times), atol=1e-6)
 
 
@@ -93,7 +93,7 @@ def test_old_runs_outside_the_range_do_no_harm():
     "distribution",
     [stats.uniform(1, 2), stats.norm(3, 0.5), stats.lognorm(0.4), stats.gamma(4), stats.triang(0.3), stats.beta(2, 5)],
 )
-@pytest.mark.parametrize("method", ["collocation", "network"])
+@pytest.mark.parametrize("method", ["collocation", "polynomial"])
 def test_a_surrogates_own_mean_is_within_its_stated_error(distribution, method):
     mean = expectation(of_x(lambda x: x**3 + x, distribution, cost=1e-4), rtol=1e-6, method=method, rng=0)
     assert_holds(mean, distribution.moment(3) + distribution.moment(1), slack=1e-13)
@@ -111,10 +111,11 @@ def test_an_unsuitable_surrogate_adds_no_bias(func, distribution, method):
     assert_holds(mean, (np.e - 1) ** 2)
 
 
-def test_a_networks_residual_can_not_hide_in_a_corner_peak():
-    """A network's residual is largest in the corner. Unguarded, about one of these intervals in fourteen misses."""
+@pytest.mark.parametrize(("method", "seeds"), [("polynomial", 40), ("network", 10)])
+def test_a_residual_can_not_hide_in_a_corner_peak(method, seeds):
+    """A fit's residual is largest in the corner. Unguarded, about one of these intervals in fourteen misses."""
     problem = of_x(lambda x: (1 + x.sum(1)) ** -5.0, cube(4), cost=0.01)
-    means = [expectation(problem, rtol=1e-2, method="network", rng=seed) for seed in range(40)]
+    means = [expectation(problem, rtol=1e-2, method=method, rng=seed) for seed in range(seeds)]
     *_, second, worst = sorted(abs(mean.value - 1 / 120) / mean.error for mean in means)
     assert all(mean.converged for mean in means)
     assert second <= 1  # a 99% interval misses once in a third of such sets
@@ -126,7 +127,7 @@ def test_inputs_are_matched_by_name():
     surrogate = fit_surrogate(Model(func, inputs), solves=40, rng=0)
     mean = expectation(Model(func, dict(reversed(inputs.items()))), rtol=1e-5, surrogate=surrogate, rng=0)
     assert_holds(mean, 0.5 + 7 / 3)
-    assert mean.solves == 512 + SCOUTS  # the fewest that a network allows
+    assert mean.solves == 512 + SCOUTS  # the fewest that a surrogate allows
 
 
 def test_a_surrogate_that_does_not_fit_is_refused(layered):

@@ -1,16 +1,18 @@
 """A candidate is one way to split the estimate into terms. Candidates compete, and one of them gives the result."""
 
+import dataclasses
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
+from nnmc_lib import costs
 from nnmc_lib.estimator.conclusion import Conclusion, Evidence, Kind, conclude
 from nnmc_lib.estimator.goal import Goal
 from nnmc_lib.estimator.intervals import REPLICATES, FitRecord
 from nnmc_lib.estimator.methods import ENUMERATION
 from nnmc_lib.estimator.methods.base import Method
-from nnmc_lib.estimator.proposals import FULLY_WIDENED, Proposal, Weighted, Wider
+from nnmc_lib.estimator.proposals import FULLY_WIDENED, Aligned, Proposal, Weighted, Wider
 from nnmc_lib.estimator.reports import Size
 from nnmc_lib.estimator.samplers import Enumeration, Lattice, Sampler, SobolPoints
 from nnmc_lib.estimator.statistic import Count, Statistic
@@ -19,7 +21,9 @@ from nnmc_lib.execution.runner import Runner
 from nnmc_lib.inputs.space import InputSpace
 from nnmc_lib.solvers.evaluator import Evaluator
 from nnmc_lib.streams import Purpose
+from nnmc_lib.surrogates.runs import Runs
 from nnmc_lib.surrogates.stand_in import StandIn
+from nnmc_lib.surrogates.surrogate import Surrogate
 
 HEAVIEST_COUNT_WEIGHT = 3  # heavier weights raise a count's floor by more than the tails gain, as measured
 # A surrogate's mean starts with this many evaluations of one output, about a millisecond's worth.
@@ -40,6 +44,7 @@ class Design:
     proposal: Proposal | None = None  # towards a rare region
     mean_proposal: Proposal | None = None  # the same for the surrogate's mean, if it was trained in that region
     widened: bool = False  # whether, without such a proposal, it samples the inputs' tails more widely
+    own_fit: bool = False  # whether this call fitted the surrogate
 
 
 class Candidate:
@@ -72,8 +77,20 @@ class Candidate:
             return
         sampler = _averaging_sampler(self.design, runner, statistic)
         self.sampled.append(term := Term(SURROGATE_MEAN, runner, statistic, sampler, surrogate))
-        length = max(FIRST_EVALUATIONS / REPLICATES / (statistic.copies * runner.layout.size), SHORTEST_REPLICATE)
+        evaluations = min(FIRST_EVALUATIONS / runner.layout.size, costs.PATIENCE / surrogate.seconds)
+        length = max(evaluations / REPLICATES / statistic.copies, SHORTEST_REPLICATE)
         term.grow(Size(1, sampler.count) if sampler.count else Size(REPLICATES, 2 ** int(math.log2(length))))
+
+    @property
+    def surrogate(self) -> Surrogate | None:
+        """One that this call fitted gets, as its test runs, the solves that measured its residual."""
+        surrogate, fresh = (
+            None if self.design.surrogate is None else self.design.surrogate.surrogate,
+            self.sampled[0].fresh_runs,
+        )
+        if surrogate is None or not self.design.own_fit or not fresh:
+            return surrogate
+        return dataclasses.replace(surrogate, test=Runs.join(fresh))
 
     def grow(self, term: int, size: Size) -> None:
         self.sampled[term].grow(size)
@@ -102,7 +119,7 @@ def solving_sampler(design: Design, runner: Runner, statistic: Statistic) -> Sam
     stream = runner.stream.child(Purpose.SOLVES, design.points)
     kind, proposal = design.method.sampler, design.proposal
     if proposal is None and not kind.independent and (design.widened or space.dimension == 1):
-        proposal = _for_tails(space, statistic)
+        proposal = _aligned(design, space, statistic) or _for_tails(space, statistic)
     return kind(space.dimension * statistic.cubes, stream) if proposal is None else Weighted(kind, stream, proposal)
 
 
@@ -114,11 +131,18 @@ def _averaging_sampler(design: Design, runner: Runner, statistic: Statistic) -> 
         return Enumeration(space.cases or [])
     # Weights cost Sobol points their gain on additive functions, which with many inputs is most of their gain.
     few_tails = space.dimension == 1 or (space.unbounded.sum() <= FULLY_WIDENED and not isinstance(statistic, Count))
-    proposal = design.mean_proposal or (_for_tails(space, statistic) if few_tails else None)
+    proposal = design.mean_proposal or _aligned(design, space, statistic)
+    proposal = proposal or (_for_tails(space, statistic) if few_tails else None)
     if proposal is not None:
         return Weighted(SobolPoints, stream, proposal)
     smooth = not (isinstance(statistic, Count) or space.discrete or space.unbounded.any())
     return (Lattice if smooth and dimension <= len(Lattice.VECTOR) else SobolPoints)(dimension, stream)
+
+
+def _aligned(design: Design, space: InputSpace, statistic: Statistic) -> Proposal | None:
+    if design.surrogate is None or statistic.cubes > 1 or (directions := design.surrogate.directions) is None:
+        return None
+    return Aligned.to(space.unbounded, directions, widened=not isinstance(statistic, Count))
 
 
 def _for_tails(space: InputSpace, statistic: Statistic) -> Proposal | None:

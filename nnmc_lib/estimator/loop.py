@@ -16,7 +16,7 @@ from nnmc_lib.estimator.candidates import Candidate, Design, solving_sampler
 from nnmc_lib.estimator.conclusion import Evidence
 from nnmc_lib.estimator.goal import Goal, SolverShare
 from nnmc_lib.estimator.memory import MOST_NUMBERS, Memory
-from nnmc_lib.estimator.methods import ENUMERATION, METHODS, NETWORK, QMC
+from nnmc_lib.estimator.methods import BY_KIND, ENUMERATION, METHODS, QMC
 from nnmc_lib.estimator.methods.base import ENOUGH, FitRequest, Method, SurrogateMethod
 from nnmc_lib.estimator.reports import Budget, FitHistory, Situation, Size
 from nnmc_lib.estimator.scouts import Probe, Scouting, Scouts, rare_region
@@ -27,6 +27,7 @@ from nnmc_lib.solvers.checked import accurate_solver
 from nnmc_lib.solvers.evaluator import Solver
 from nnmc_lib.streams import Purpose
 from nnmc_lib.surrogates.coordinates import Coordinates, standard_coordinates
+from nnmc_lib.surrogates.selection import Fitted
 from nnmc_lib.surrogates.stand_in import StandIn
 from nnmc_lib.surrogates.surrogate import Surrogate
 
@@ -127,6 +128,7 @@ class Estimator:
         self._memory, self._fits, self._candidates = Memory(self._solver), FitHistory(), list[Candidate]()
         self._scouting, self._scouts = Scouting(runner, self._statistic, self._memory), Scouts()
         self._explorers: Probe | None = None
+        self._last_fit: Fitted | None = None
         self._explorations, self._hits, self._plain_samples = 0, np.zeros(1, bool), math.inf
         points = self._fresh_points()
         if policy.enumerates_at_once(self._cases, self._budget):
@@ -137,7 +139,7 @@ class Estimator:
         if previous is not None:
             design = previous.design
         else:
-            design = Design(plain if self._given is None else NETWORK, points, self._given)
+            design = Design(plain if self._given is None else BY_KIND[self._given.surrogate.kind], points, self._given)
         if design.surrogate is None:
             share = FIRST_SHARE if isinstance(self._method, SurrogateMethod) else 1 - policy.SCOUTING_SHARE
             self._open(Design(plain, points, None, design.proposal), share)
@@ -247,8 +249,8 @@ class Estimator:
         """The surrogate trains on earlier solves, and its residual is measured on fresh points."""
         best, runner = self._candidates[action.candidate], self._runner
         request = self._fit_request(action, situation)
-        fitted = action.method.fit(request)
-        error = float((fitted.network.expected_error / request.tolerance).max())
+        self._last_fit = fitted = action.method.fit(request)
+        error = float((fitted.approximation.expected_error / request.tolerance).max())
         self._fits = dataclasses.replace(
             self._fits,
             methods=(*self._fits.methods, action.method.name),
@@ -260,19 +262,20 @@ class Estimator:
             self._fits = dataclasses.replace(self._fits, last_runs=action.plan.runs, last_seconds=allowed)
         elif not situation.needs_surrogate:
             to_go = forecast.seconds_to_go(request.best.solving, situation.budget)
-            if request.payoff.seconds(error, True, fitted.network.seconds) > HOPELESS_FIT * to_go:
+            if request.payoff.seconds(error, True, fitted.approximation.seconds) > HOPELESS_FIT * to_go:
                 return
         variables, no_runs = tuple(runner.space.variables), fitted.runs[:0]
         surrogate = Surrogate(
-            fitted.network, variables, runner.layout, fitted.history, fitted.runs, no_runs, runner.solves
+            fitted.approximation, variables, runner.layout, fitted.history, fitted.runs, no_runs, runner.solves
         )
         self._stand_ins.append(StandIn(surrogate, runner))
         points, proposal = self._fresh_points(), best.design.proposal
-        self._open(Design(action.method, points, self._stand_ins[-1], proposal, proposal, widened=True))
+        method = action.method if situation.needs_surrogate else BY_KIND[surrogate.kind]
+        self._open(Design(method, points, self._stand_ins[-1], proposal, proposal, widened=True, own_fit=True))
 
     def _fit_request(self, action: policy.Fit, situation: Situation) -> FitRequest:
         runner, statistic, budget = self._runner, self._statistic, situation.budget
-        best, outputs = situation.candidates[action.candidate], self._memory.training_set(TYPICAL_RUNS)[0].outputs
+        best, outputs = situation.candidates[action.candidate], self._memory.training_set(TYPICAL_RUNS).outputs
         value = self._candidates[action.candidate].conclusion.value
         tolerance = self._goal.in_outputs(statistic, outputs, runner.layout, value)
         tolerance = np.maximum(tolerance, 1e-14 * abs(outputs).max(0) + 1e-290)  # no finer than rounding, nor zero
@@ -298,6 +301,7 @@ class Estimator:
             tolerance=tolerance / (COUNT_PRECISION if isinstance(statistic, Count) else 1),
             payoff=payoff,
             stream=runner.stream,
+            earlier=self._last_fit,
         )
 
     @cached_property

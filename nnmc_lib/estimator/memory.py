@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnmc_lib.solvers.evaluator import Evaluation, Evaluator
-from nnmc_lib.surrogates.surrogate import Runs
+from nnmc_lib.surrogates.runs import Runs
 
 MOST_NUMBERS = 2**24  # 130 MB. Later solves are used and forgotten
 
@@ -56,11 +56,10 @@ class Memory:
     def varied(self) -> np.ndarray:
         return self.high > self.low
 
-    def training_set(self, most: int) -> tuple[Runs, np.ndarray]:
-        """The first runs, and their importance weights."""
-        runs, weights = list[Runs](), list[np.ndarray]()
+    def training_set(self, most: int) -> Runs:
+        """The first runs."""
+        runs = list[Runs]()
         for block in self._blocks.values():
             if sum(map(len, runs)) < most:
-                runs.append(Runs(block.values, block.evaluation.outputs)[block.weights > 0])
-                weights.append(block.weights[block.weights > 0])
-        return Runs.join(runs)[:most], np.concatenate(weights)[:most]
+                runs.append(Runs(block.values, block.evaluation.outputs, block.weights)[block.weights > 0])
+        return Runs.join(runs)[:most]

@@ -83,6 +83,39 @@ class Wider(Proposal):
 
 
 @dataclass(frozen=True)
+class Aligned(Proposal):
+    """Turns the scores, so that the first few run along the only directions in which a function varies.
+
+    A rotation leaves normal scores' distribution as it is. For evenly spread points it makes the function's mean an
+    integral in those few dimensions, whose tails alone need widening.
+    """
+
+    rotation: np.ndarray  # its first columns span the directions
+    along: Wider
+
+    @staticmethod
+    def to(coordinates: np.ndarray, directions: np.ndarray, *, widened: bool) -> "Aligned":
+        leading = np.ones(directions.shape[1], bool)
+        return Aligned(
+            coordinates, np.linalg.svd(directions)[0], Wider.for_tails(leading) if widened else Wider(leading, 1)
+        )
+
+    def _moved(self, scores: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        scores[:, : len(self.along.coordinates)] *= self.along.width
+        return scores @ self.rotation.T
+
+    def weights(self, scores: np.ndarray) -> np.ndarray:
+        return self.along.weights(scores @ self.rotation[:, : len(self.along.coordinates)])
+
+    @property
+    def heaviest_weight(self) -> float:
+        return self.along.heaviest_weight
+
+    def least_weight(self, share: float) -> float:
+        return self.along.least_weight(share)
+
+
+@dataclass(frozen=True)
 class Mixture(Proposal):
     """Standard normals about some ``centres``, one in each rare region, and about the origin."""
 

@@ -17,12 +17,14 @@ from nnmc_lib.estimator.tally import Tally
 from nnmc_lib.execution.runner import Runner
 from nnmc_lib.inputs.groups import EDGE
 from nnmc_lib.solvers.evaluator import Evaluation, Evaluator
+from nnmc_lib.surrogates.runs import Runs
 
 # The sources of error that a result names.
 SAMPLING, SURROGATE_MEAN, TIME_STEP, ROUNDING = "sampling", "surrogate mean", "time step", "rounding"
 
 BLOCK_NUMBERS, BLOCK_SAMPLES = 2**21, 2**15  # 16 MB: large enough for NumPy's overheads not to show
 FIRST_BLOCK = 64  # samples: before it, the output's size may not be known
+TEST_RUNS = 2048  # enough to place a 95% prediction interval to half a point
 KEPT_EXTREMES = 16  # samples that serve later terms as scouts: both ends of the range of eight integrands
 
 
@@ -62,6 +64,7 @@ class Term:
         self.sizes = [Size(0, 0)]
         self.tally = Tally()
         self.extremes: list[Probe] = []
+        self.fresh_runs: list[Runs] = []  # its first solves, if it has a control: they can test that
         self._at_probes: dict[Probe, np.ndarray] = {}
 
     @property
@@ -137,6 +140,11 @@ class Term:
         values, weights = self._values(points.unit), points.weights
         outputs, errors = self._evaluate(self.evaluator, values, weights)
         controls = None if self.control is None else self._evaluate(self.control, values, None).outputs
+        if controls is not None and self.tally.samples < min(TEST_RUNS, BLOCK_NUMBERS / outputs.shape[-1]):
+            runs = Runs(
+                values[:: self.statistic.copies], outputs[:, 0], np.ones(len(outputs)) if weights is None else weights
+            )
+            self.fresh_runs.append(runs[~np.isnan(outputs[:, 0, 0])])
         failed_weight = 0.0
         if weights is not None and (failed := np.isnan(outputs[..., 0]).any(1)).any():
             # A failed solve gets a harmless output and no weight. What it may have held goes into the bar.

@@ -162,6 +162,14 @@ def pack(variables: Sequence[Variable], p: Any) -> tuple[np.ndarray, bool]:
     return np.hstack([np.empty((n, 0)), *(np.broadcast_to(x, (n, x.shape[1])) for x in parts)]), bool(counts)
 
 
+def columns_among(wanted: Sequence[Variable], given: Sequence[Variable]) -> np.ndarray | None:
+    """The columns that put rows of the ``given`` variables in the ``wanted`` order. None if they aren't the same."""
+    if {v.name: v.shape for v in wanted} != {v.name: v.shape for v in given}:
+        return None
+    places = dict(zip((v.name for v in given), slices(v.size for v in given), strict=True))
+    return np.r_[tuple(places[v.name] for v in wanted)]
+
+
 def slices(sizes: Iterable[int]) -> list[slice]:
     """Consecutive slices of the given sizes."""
     return [slice(*ends) for ends in itertools.pairwise(itertools.accumulate(sizes, initial=0))]

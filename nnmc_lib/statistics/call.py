@@ -11,7 +11,7 @@ from nnmc_lib.estimate import Estimate, Shortfall
 from nnmc_lib.estimator.conclusion import Conclusion, as_estimate
 from nnmc_lib.estimator.goal import Goal
 from nnmc_lib.estimator.loop import Estimator
-from nnmc_lib.estimator.methods import METHODS, NETWORK
+from nnmc_lib.estimator.methods import METHODS
 from nnmc_lib.estimator.methods.base import Method, SurrogateMethod
 from nnmc_lib.estimator.statistic import Statistic
 from nnmc_lib.execution.runner import Runner
@@ -102,7 +102,7 @@ def estimate(problem: Problem, statistic: Statistic, rtol: float, atol: Any, **o
         "method": best.design.method.name,
         "solver": solver.description,
         "seconds": time.perf_counter() - started,
-        "surrogate": best.design.surrogate and best.design.surrogate.surrogate,
+        "surrogate": best.surrogate,
         "surrogate_calls": estimator.surrogate_calls,
     }
     return Answer(runner, best.conclusion, details)
@@ -116,8 +116,8 @@ def _find_method(problem: Problem, name: str, surrogate: Surrogate | None) -> Me
     method = by_name[name]
     if surrogate is not None:
         require_surrogate(surrogate, problem.space)
-        if method not in (None, NETWORK):
-            raise ValueError(f'method="{name}" takes no surrogate. Use "auto" or "network" with one.')
-    if isinstance(method, SurrogateMethod) and (refusal := method.refusal(problem.space)):
+        if method is not None and not isinstance(method, SurrogateMethod):
+            raise ValueError(f'method="{name}" takes no surrogate. Use "auto" with one.')
+    elif isinstance(method, SurrogateMethod) and (refusal := method.refusal(problem.space)):
         raise ValueError(refusal)
     return method

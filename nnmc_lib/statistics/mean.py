@@ -51,16 +51,17 @@ def expectation(
     confidence
         How often each component's interval should hold the true value.
     method
-        ``"mc"`` and ``"qmc"`` average solves at pseudo-random and at Sobol points. ``"collocation"`` and
-        ``"network"`` average a surrogate, and correct it with fresh solves. ``"auto"`` takes whichever is
-        predicted to finish first.
+        ``"mc"`` and ``"qmc"`` average solves at pseudo-random and at Sobol points. ``"collocation"``,
+        ``"polynomial"`` and ``"network"`` average a surrogate of that kind, and correct it with fresh solves.
+        ``"auto"`` takes whichever is predicted to finish first.
     rng
         A seed or a ``numpy.random.Generator``. The same one gives the same answer.
     max_solves
         A hard cap on the solves used, pilot and stored ones included. If the tolerance needs more, they are all
         spent on the narrowest interval. By default the cap is 1e8, and a call that can't succeed stops early.
     surrogate
-        One to start from. A poor or outdated one costs solves, but adds no bias.
+        One to start from. A poor or outdated one costs solves, but adds no bias. If ``method`` names any kind of
+        surrogate, this one is used as it is.
     executor
         A ``concurrent.futures.Executor`` or a Dask ``Client`` to solve on. The answer is the serial one.
     checkpoint

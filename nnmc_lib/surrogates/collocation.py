@@ -9,12 +9,12 @@ from nnmc_lib.backend import one_blas_thread
 from nnmc_lib.inputs.space import InputSpace
 from nnmc_lib.solvers.evaluator import Solver
 from nnmc_lib.surrogates.coordinates import MAX_DEGREE, Coordinates
-from nnmc_lib.surrogates.encoding import encode, pooling
-from nnmc_lib.surrogates.network import Decoder, Network
+from nnmc_lib.surrogates.encoding import Decoder, encode, pooling
+from nnmc_lib.surrogates.expansion import SPARSE_GRID, Expansion
 from nnmc_lib.surrogates.products import Products
-from nnmc_lib.surrogates.selection import LAYER_OUTPUTS, Fitted
+from nnmc_lib.surrogates.runs import Runs
+from nnmc_lib.surrogates.selection import NETWORK_OUTPUTS, Fitted
 from nnmc_lib.surrogates.sparse_grid import SparseGrid
-from nnmc_lib.surrogates.surrogate import Runs
 
 MOST_NODES = 2**16  # beyond this, the grid's own bookkeeping takes minutes
 BLOCK = 512  # nodes whose products are formed at once, to stay in cache
@@ -88,7 +88,7 @@ def collocate(
     interpolant = _start(coordinates, known, unit, COMPONENT_SHARE * target * pooled)
     grid, components = interpolant.grid, len(interpolant.decoder.basis)
     # A network is poor at many components, so then the grid is given time to get past a slow start.
-    beyond_layers = components > LAYER_OUTPUTS
+    beyond_layers = components > NETWORK_OUTPUTS
     node_seconds = solver.rough_seconds + costs.grid_node(space.width, components * beyond_layers)
     solved, history = 0, list[tuple[int, float]]()
     grid.extend(min(FIRST_NODES_PER_INPUT * (space.width + 1), most_nodes))
@@ -100,7 +100,7 @@ def collocate(
             outputs = solver.roughly(values, weights)
         if np.isnan(outputs).any():
             break
-        interpolant.add(Runs(values, outputs))
+        interpolant.add(Runs.unweighted(values, outputs))
         solved, error = solved + len(new), interpolant.error
         history.append((solved, error / pooled))
         growth, totals = _forecast(history, space.width, components, node_seconds, payoff)
@@ -110,10 +110,10 @@ def collocate(
         if error <= target * pooled or totals[0] <= best or (judged and best > seconds):
             break
         grid.extend(min(int(GROWTH * solved) + FIRST_NODES_PER_INPUT, most_nodes))
-    network, size = _as_network(interpolant, coordinates, error)
+    expansion, size = _as_expansion(interpolant, coordinates, error)
     errors = np.array(history)[:, 1] * pooled / size
     return Fitted(
-        network, Runs.join(interpolant.parts), {"loss": 0 * errors, "val_loss": errors**2}, solved * node_seconds
+        expansion, Runs.join(interpolant.parts), {"loss": 0 * errors, "val_loss": errors**2}, solved * node_seconds
     )
 
 
@@ -128,7 +128,7 @@ def _start(coordinates: Coordinates, known: Runs, unit: np.ndarray, negligible: 
 
 
 @one_blas_thread()
-def _as_network(interpolant: Interpolant, coordinates: Coordinates, error: float) -> tuple[Network, float]:
+def _as_expansion(interpolant: Interpolant, coordinates: Coordinates, error: float) -> tuple[Expansion, float]:
     """Without the products that are too small to matter. With it comes the outputs' spread, in units."""
     grid, misses = interpolant.grid, interpolant.misses
     coefficients = grid.coefficients(interpolant.differences)
@@ -136,8 +136,10 @@ def _as_network(interpolant: Interpolant, coordinates: Coordinates, error: float
     order = np.argsort(-energy)
     kept = np.union1d(0, order[np.cumsum(energy[order][::-1])[::-1] > (DROPPED_SHARE * error) ** 2])
     expected = interpolant.unit * misses * (error / max(float(np.hypot.reduce(misses)), 1e-300))
-    network = Network(coordinates, [], "linear", grid.indices[kept], coefficients[kept], interpolant.decoder, expected)
-    return network, max(energy[1:].sum() ** 0.5, error)
+    terms = grid.indices[kept], coefficients[kept]
+    return Expansion(coordinates, *terms, interpolant.decoder, expected, SPARSE_GRID), max(
+        energy[1:].sum() ** 0.5, error
+    )
 
 
 def _forecast(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from nnmc_lib.inputs.groups import RULE_WEIGHTS, SCORES
+from nnmc_lib.inputs.groups import RULE_WEIGHTS, SCORES, Group
 from nnmc_lib.inputs.space import InputSpace, slices
 
 MAX_DEGREE = 96  # the rule at ``SCORES`` keeps polynomials orthonormal up to here
@@ -20,7 +20,10 @@ PLAIN, LOG, ASINH = range(3)
 
 @dataclass(frozen=True)
 class Coordinates:
-    """``clip((warp(values) - centre) @ whitening)``, where the warp tames skewed and heavy-tailed inputs."""
+    """``clip((warp(values) - centre) @ whitening)``, where the warp tames skewed and heavy-tailed inputs.
+
+    A ``whitening`` with one axis only scales each input, so that a field keeps its look.
+    """
 
     warp: np.ndarray
     warp_origin: np.ndarray
@@ -43,14 +46,15 @@ class Coordinates:
         return ((x >= self.low - RANGE_SLACK) & (x <= self.high + RANGE_SLACK)).all(1)
 
     def _unclipped(self, values: np.ndarray) -> np.ndarray:
-        return (_warp(values, self.warp, self.warp_origin, self.warp_scale) - self.centre) @ self.whitening
+        centred = _warp(values, self.warp, self.warp_origin, self.warp_scale) - self.centre
+        return centred @ self.whitening if self.whitening.ndim == 2 else centred * self.whitening
 
     def physical(self, x: np.ndarray) -> np.ndarray:
         """The inputs at given coordinates."""
-        sizes = np.maximum(abs(self.whitening).max(1), 1e-300)  # so that inputs in very different units all survive
-        values = (
-            x @ np.linalg.pinv(self.whitening / sizes[:, None]) / np.where(sizes > 1e-300, sizes, np.inf) + self.centre
-        )
+        # Each row is scaled first, so that inputs in very different units all survive.
+        sizes = np.maximum(abs(self.whitening).reshape(len(self.centre), -1).max(1), 1e-300)
+        x = x @ np.linalg.pinv(self.whitening / sizes[:, None]) if self.whitening.ndim == 2 else x
+        values = x / np.where(sizes > 1e-300, sizes, np.inf) + self.centre
         for kind, inverse in [(LOG, np.exp), (ASINH, np.sinh)]:
             values[:, self.warp == kind] = inverse(values[:, self.warp == kind])
         return np.where(self.warp == ASINH, values * self.warp_scale + self.warp_origin, values)
@@ -106,8 +110,8 @@ def too_many_inputs(space: InputSpace) -> str | None:
     if 0 < space.width <= MAX_SURROGATE_INPUTS:
         return None
     return (
-        f"A surrogate takes from 1 to {MAX_SURROGATE_INPUTS} random numbers, and this problem has {space.width:,}. "
-        'Use method="qmc".'
+        f"A surrogate that the library chooses takes from 1 to {MAX_SURROGATE_INPUTS} random numbers, and this problem "
+        f'has {space.width:,}. Use method="qmc", or give fit_surrogate a Keras model.'
     )
 
 
@@ -120,17 +124,38 @@ def standard_coordinates(space: InputSpace) -> Coordinates:
     nodes = np.empty((len(SCORES), space.width))
     for group, part in zip(space.groups, _columns(space), strict=True):
         if group.independent:
-            values = group.at_scores()
-            warp[part], origin[part], scale[part] = _choose_warp(values, group.discrete)
-            warped = _warp(values, warp[part], origin[part], scale[part])
-            centre[part] = RULE_WEIGHTS @ warped
-            spread = np.sqrt(RULE_WEIGHTS @ (warped - centre[part]) ** 2)
-            inverse = np.where(np.ptp(warped, axis=0) > 0, 1 / np.where(spread > 0, spread, 1), 0)
-            whitening[part, part], nodes[:, part] = np.diag(inverse), (warped - centre[part]) * inverse
+            warp[part], origin[part], scale[part], centre[part], inverse, nodes[:, part] = _standardised(group)
+            whitening[part, part] = np.diag(inverse)
         else:
             centre[part], whitening[part, part] = group.whitening()
             nodes[:, part] = SCORES[:, None] * whitening[part, part].any(0)
     return Coordinates(warp, origin, scale, centre, whitening, nodes.min(0), nodes.max(0), *_recurrence(nodes))
+
+
+def scaled_coordinates(space: InputSpace) -> Coordinates:
+    """Each input with mean 0 and variance 1, and any correlations kept. They have polynomials of degree 1 only."""
+    columns = []
+    for group in space.groups:
+        if group.independent:
+            *scaling, nodes = _standardised(group)
+            columns.append([*scaling, nodes.min(0), nodes.max(0)])
+        else:
+            _, _, mean, spread = group.summary()
+            inverse, ones = 1 / np.where(spread > 0, spread, np.inf), np.ones(len(mean))
+            columns.append([np.full(len(mean), PLAIN), 0 * ones, ones, mean, inverse, -np.inf * ones, np.inf * ones])
+    parts = [np.concatenate(part) for part in zip(*columns, strict=True)]
+    return Coordinates(*parts, alpha=np.zeros((1, space.width)), beta=np.ones((1, space.width)))  # type: ignore[misc]
+
+
+def _standardised(group: Group) -> tuple[np.ndarray, ...]:
+    """For independent inputs: the warp with its origin and scale, the centre, the inverse spread, and the nodes."""
+    values = group.at_scores()
+    warp = _choose_warp(values, group.discrete)
+    warped = _warp(values, *warp)
+    centre = RULE_WEIGHTS @ warped
+    spread = np.sqrt(RULE_WEIGHTS @ (warped - centre) ** 2)
+    inverse = np.where(np.ptp(warped, axis=0) > 0, 1 / np.where(spread > 0, spread, 1), 0)
+    return *warp, centre, inverse, (warped - centre) * inverse
 
 
 def _columns(space: InputSpace) -> list[slice]:

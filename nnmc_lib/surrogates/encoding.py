@@ -1,16 +1,33 @@
-"""Outputs as a few standardised components, which a network can learn: the inverse of its decoder."""
+"""Outputs as a few standardised components, which a fit can learn, and the way back."""
+
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg
 
 from nnmc_lib.backend import one_blas_thread
-from nnmc_lib.surrogates.network import Decoder
 
 MAX_COMPONENTS = 64  # a smooth series has needed fewer, and each adds to a fit's time
 SVD_OPERATIONS, LEAST_SVD_ROWS = 2e9, 256  # the components come from as many rows as take a fraction of a second
 COMPONENT_ROUNDING = 1e-14  # of the largest
 LARGEST_LOGARITHM = 700  # just short of overflow
 ERROR_PEAK = 8  # the worst output's squared error is about this many times the average one's, as measured on series
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """From a few components to all outputs: ``centre + components @ basis``, exponentiated where ``logged``."""
+
+    centre: np.ndarray
+    basis: np.ndarray
+    logged: np.ndarray
+    ceiling: np.ndarray  # of a logarithm, so that an extrapolating fit stays finite
+
+    def __call__(self, components: np.ndarray) -> np.ndarray:
+        outputs = self.centre + (components * self.basis if len(self.basis) == 1 else components @ self.basis)
+        return (
+            np.where(self.logged, np.exp(np.minimum(outputs, self.ceiling)), outputs) if self.logged.any() else outputs
+        )
 
 
 @one_blas_thread()
@@ -32,11 +49,22 @@ def encode(outputs: np.ndarray, unit: np.ndarray, *, log: bool, negligible: floa
         directions = directions[
             : np.clip((left_over > max(negligible, COMPONENT_ROUNDING * left_over[0])).sum(), 1, MAX_COMPONENTS)
         ]
-    ceiling = np.where(logged, np.minimum(outputs.max(0) + np.ptp(outputs, axis=0), LARGEST_LOGARITHM), 0)
     directions = directions * (np.ptp(outputs, axis=0) > 0)  # a constant stays exact, also when it is zero
     components = scaled @ directions.T
     left_out = np.linalg.norm(scaled - components @ directions) / len(scaled) ** 0.5
-    return components, Decoder(centre, directions * unit, logged, ceiling), float(left_out)
+    return components, Decoder(centre, directions * unit, logged, _ceiling(outputs, logged)), float(left_out)
+
+
+def standardise(outputs: np.ndarray, logged: np.ndarray) -> tuple[np.ndarray, Decoder]:
+    """Each output as a component of its own, with mean 0 and variance 1. ``logged`` ones become logarithms first."""
+    outputs = np.where(logged, np.log(np.where(logged, outputs, 1)), outputs)
+    centre, spread = outputs.mean(0), outputs.std(0)
+    decoder = Decoder(centre, np.diag(spread), logged, _ceiling(outputs, logged))
+    return (outputs - centre) / np.where(spread > 0, spread, 1), decoder
+
+
+def _ceiling(outputs: np.ndarray, logged: np.ndarray) -> np.ndarray:
+    return np.where(logged, np.minimum(outputs.max(0) + np.ptp(outputs, axis=0), LARGEST_LOGARITHM), 0)
 
 
 def pooling(unit: np.ndarray) -> float:

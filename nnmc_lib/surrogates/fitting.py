@@ -1,9 +1,9 @@
-"""``fit_surrogate``: gather runs, and fit a network to them."""
+"""``fit_surrogate``: gather runs, and fit a surrogate to them."""
 
-import dataclasses
 import os
 import warnings
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,26 +11,48 @@ from nnmc_lib import costs
 from nnmc_lib.arguments import Seed, count
 from nnmc_lib.execution.runner import Runner
 from nnmc_lib.inputs.points import sobol_points
-from nnmc_lib.inputs.space import pack
-from nnmc_lib.models.problems import Problem
+from nnmc_lib.inputs.space import InputSpace, pack
+from nnmc_lib.models.problems import Problem, require_problem
 from nnmc_lib.outputs import Layout, conform, flatten, spread
 from nnmc_lib.solvers.accuracy import ShareOfSpread
 from nnmc_lib.solvers.checked import accurate_solver
 from nnmc_lib.solvers.evaluator import Evaluator
 from nnmc_lib.solvers.fixed_step import FixedStep
 from nnmc_lib.streams import Purpose
-from nnmc_lib.surrogates.coordinates import Coordinates, standard_coordinates, too_many_inputs
-from nnmc_lib.surrogates.network import Decoder, Network
-from nnmc_lib.surrogates.selection import MOST_ROWS, fit_network
-from nnmc_lib.surrogates.surrogate import Runs, Surrogate
-from nnmc_lib.thesis import recipes
+from nnmc_lib.surrogates import fixed_fit
+from nnmc_lib.surrogates.companion import CheaperModel, Companion
+from nnmc_lib.surrogates.coordinates import Coordinates, scaled_coordinates, standard_coordinates, too_many_inputs
+from nnmc_lib.surrogates.expansion import POLYNOMIAL
+from nnmc_lib.surrogates.network import NETWORK, Approximation
+from nnmc_lib.surrogates.runs import Runs
+from nnmc_lib.surrogates.selection import MOST_ROWS, choose_fit
+from nnmc_lib.surrogates.surrogate import Surrogate
 from nnmc_lib.thesis.recipes import Recipe
 
 FEWEST_RUNS = 10
 TEST_SHARE, VALIDATION_SHARE = 0.1, 0.2  # the thesis splits its runs 70/20/10
+FEWEST_TEST_RUNS, MOST_TEST_SHARE = 19, 0.2  # the fewest for a 95% interval, if they are no more than that share
+TRAINING_SHARE = 0.05  # of the time that the solves took, which training gets on top of its usual time
 SOLVER_ACCURACY = ShareOfSpread(1e-6)  # below the error of all but the best fits
 BEST_FIT = 1e-9  # of the output's spread: no fit tries to do better
 SOLVE_BLOCK = 8192  # samples, which bounds the memory that an ODE's checks take
+KINDS = {"auto": None, POLYNOMIAL: POLYNOMIAL, NETWORK: NETWORK}
+
+
+class Form(NamedTuple):
+    """What the caller has fixed of a surrogate. Validation chooses the rest."""
+
+    kind: str | None = None
+    model: Any = None
+    epochs: int | None = None
+    recipe: Recipe | None = None
+    base: CheaperModel | None = None
+
+    def require_fitting_output(self, run: Runs, layout: Layout) -> None:
+        if self.model is not None:
+            fixed_fit.require_outputs(self.model, layout.size)
+        if self.base is not None:
+            self.base(run.values, layout)
 
 
 def fit_surrogate(
@@ -38,30 +60,48 @@ def fit_surrogate(
     *,
     solves: int,
     h: float | None = None,
+    method: str = "auto",
+    model: Any = None,
+    epochs: int | None = None,
     recipe: Recipe | None = None,
+    base: Problem | None = None,
     data: tuple[Any, Any] | None = None,
     rng: Seed = None,
     executor: Any = None,
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
 ) -> Surrogate:
-    """Fit a network to a problem's output.
+    """Fit a polynomial or a network to a problem's output.
 
     Parameters
     ----------
     problem
         An :class:`ODE` or a :class:`Model`.
     solves
-        How many new samples to solve, at scrambled Sobol points. It may be 0 with ``data``. A tenth of them are
-        held out for ``test_error``.
+        How many new samples to solve, at scrambled Sobol points. It may be 0 with ``data``. A tenth of them are held
+        out for ``test_error`` and ``interval``, and from 95 runs on at least 19.
     h
         RK4's step. Without it an ODE is solved to about a millionth of the output's spread, and the checks of
         that add to ``Surrogate.solves``.
+    method
+        ``"polynomial"``, ``"network"``, or ``"auto"`` for whichever validates better. Validation also chooses the
+        polynomial's terms, and the network's directions, features and width.
+    model
+        A Keras model of your own, of which a copy is trained. It gets one array: the standardised random inputs, in
+        their own shape if there is just one, and otherwise flattened and joined in order. It must give one number
+        for each entry of the output, and learns them standardised. Inputs and outputs that are positive and skewed
+        become their logarithms first. A small model is trained by Gauss-Newton steps, and any other by AdamW on
+        minibatches, or by the optimiser and the loss that you compiled it with.
+    epochs
+        Of minibatch training for ``model``. By default they follow from its size and the solves' cost.
     recipe
-        A fixed architecture and training. Without it they are chosen from the data by validation.
+        An architecture and its training in the manner of the thesis.
+    base
+        A cheaper problem with the same random inputs and outputs, such as a coarse mesh. The surrogate then is that
+        problem, times a fitted weight, plus a fit to what is left. Each prediction solves it.
     data
-        ``(p, outputs)`` of runs that you already have, with samples on the first axis. They only ever train,
-        and those outside the inputs' range are left out.
+        ``(p, outputs)`` of runs that you already have, with samples on the first axis. Those outside the inputs' range
+        are left out. Some are held out only if the new solves give fewer than 19 test runs.
     rng, executor, checkpoint, progress
         As for :func:`expectation`.
 
@@ -69,25 +109,46 @@ def fit_surrogate(
     --------
     >>> from nnmc_lib import examples
     >>> surrogate = fit_surrogate(examples.example2(), solves=128, h=0.05, rng=0)
-    >>> round(surrogate({"y": 1.5}), 4), surrogate.test_error < 1e-6
-    (3.0769, True)
+    >>> surrogate.kind, round(surrogate({"y": 1.5}), 4), surrogate.test_error < 1e-6
+    ('polynomial', 3.0769, True)
     """
     solves = count("solves", solves, least=0)
     with Runner(problem, rng=rng, executor=executor, checkpoint=checkpoint, progress=progress) as runner:
-        if refusal := too_many_inputs(problem.space):
-            raise ValueError(refusal)
-        old, parts = None if data is None else _read(problem, data, standard_coordinates(problem.space)), []
+        form, space = _checked_form(problem.space, method, model, epochs, recipe), problem.space
+        if base is not None:
+            require_problem(base)
+            form = form._replace(base=CheaperModel(base, space.variables))
+        coordinates = standard_coordinates if model is None else scaled_coordinates
+        old, parts = None if data is None else _read(problem, data, coordinates(space)), []
         require_enough(solves + (0 if old is None else len(old[1])), recipe)
+        solving_seconds = 0.0
         if solves:
             pilot = runner.stream.child(Purpose.FIT_PILOT)
             solver = accurate_solver(runner, SOLVER_ACCURACY, pilot) if h is None else FixedStep(runner, h)
-            parts.append(solve_training_points(runner, solver, solves))
+            parts.append(solve_training_points(runner, solver, solves, form.require_fitting_output))
+            solving_seconds = solves * solver.seconds
             if isinstance(solver, FixedStep):
                 solver.require_stable()
         layout = runner.layout if solves or old is None else old[0]
         if old is not None:
-            parts.append(Runs(old[1].values, conform(layout, old[0], old[1].outputs, "in data")))
-        return fit_to_runs(runner, Runs.join(parts), layout, recipe, new=solves, target=BEST_FIT)
+            parts.append(Runs.unweighted(old[1].values, conform(layout, old[0], old[1].outputs, "in data")))
+            solving_seconds += len(old[1]) * getattr(problem, "cost", 0)
+        runs = Runs.join(parts)
+        seconds = costs.ample_search(min(len(runs), MOST_ROWS)) + TRAINING_SHARE * solving_seconds
+        return fit_to_runs(runner, runs, layout, form, new=solves, target=BEST_FIT, seconds=seconds)
+
+
+def _checked_form(space: InputSpace, method: str, model: Any, epochs: int | None, recipe: Recipe | None) -> Form:
+    if method not in KINDS:
+        raise ValueError(f"method must be one of {tuple(KINDS)}, got {method!r}.")
+    if (model is not None) + (recipe is not None) + (method == POLYNOMIAL) > 1:
+        raise ValueError('Give only one of model, recipe and method="polynomial": each says what to fit.')
+    if epochs is not None and model is None:
+        raise ValueError("epochs is for a Keras model of your own. Give model too, or set a recipe's epochs.")
+    if (model is None or not space.width) and (refusal := too_many_inputs(space)):
+        raise ValueError(refusal)
+    model = None if model is None else fixed_fit.copy_for(model, space)
+    return Form(KINDS[method], model, None if epochs is None else count("epochs", epochs, least=1), recipe)
 
 
 def require_enough(runs: int, recipe: Recipe | None) -> None:
@@ -97,62 +158,53 @@ def require_enough(runs: int, recipe: Recipe | None) -> None:
         raise ValueError(f"A surrogate needs at least {FEWEST_RUNS} runs to train, validate and test; got {runs}.")
 
 
-def solve_training_points(runner: Runner, solver: Evaluator, solves: int) -> Runs:
-    """Solves at Sobol points, last first: the first points are the most even, and the test set takes the front."""
+def solve_training_points(
+    runner: Runner, solver: Evaluator, solves: int, check: Callable[[Runs, Layout], None] = lambda *_: None
+) -> Runs:
+    """Solves at Sobol points, last first: the first points are the most even, and the test set takes the front.
+
+    ``check`` gets the first run, so that it can refuse before the others are spent.
+    """
     unit = sobol_points(runner.space.dimension, runner.stream.child(Purpose.FIT_POINTS), solves)
     values = runner.space.transform(unit)[::-1]
-    blocks = np.array_split(values, solves // SOLVE_BLOCK + 1)
-    return Runs(values, np.concatenate([solver(block).outputs for block in blocks]))
+    outputs = [solver(values[:1]).outputs]
+    check(Runs.unweighted(values[:1], outputs[0]), runner.layout)
+    outputs += [solver(values[start : start + SOLVE_BLOCK]).outputs for start in range(1, solves, SOLVE_BLOCK)]
+    return Runs.unweighted(values, np.concatenate(outputs))
 
 
 def fit_to_runs(
-    runner: Runner, runs: Runs, layout: Layout, recipe: Recipe | None, *, new: int, target: float
+    runner: Runner, runs: Runs, layout: Layout, form: Form, *, new: int, target: float, seconds: float
 ) -> Surrogate:
-    """The first ``new`` runs are fresh, and some are held out. A chosen network stops at ``target`` spreads."""
-    rng, held_out = runner.stream.child(Purpose.FIT_CHOICES).generator(), int(TEST_SHARE * new + 1e-9)
-    test, training, coordinates = runs[:held_out], runs[held_out:], standard_coordinates(runner.space)
-    unit = layout.magnitude(spread(training.outputs))
+    """The first ``new`` runs are fresh. A fit that the library chooses stops at ``target`` spreads."""
+    space, rng, companion = runner.space, runner.stream.child(Purpose.FIT_CHOICES).generator(), None
+    held_out = _held_out(new, len(runs) - new, 0 if form.recipe else FEWEST_TEST_RUNS, rng)
+    test, training = runs[held_out], runs[~held_out]
+    unit, seconds, to_learn = layout.magnitude(spread(training.outputs)), min(seconds, costs.MOST_FITTING), training
     unit = np.where(unit > 0, unit, 1)
-    if recipe is None:
-        seconds = costs.ample_training(min(len(training), MOST_ROWS))
-        fitted = fit_network(training, coordinates, rng, unit=unit, target=target, seconds=seconds)
-        network, history = fitted.network, fitted.history
+    if form.base is not None:
+        companion, to_learn = Companion.fit(form.base, training, layout)
+    approximation: Approximation
+    if form.model is not None:
+        approximation, history = fixed_fit.train_own(form.model, to_learn, space, form.epochs, seconds, rng)
+    elif form.recipe is not None:
+        validating = round(VALIDATION_SHARE * len(runs))
+        approximation, history = fixed_fit.train_by_recipe(form.recipe, to_learn, validating, space, unit, rng)
     else:
-        network, history = _train_by_recipe(
-            recipe, training, round(VALIDATION_SHARE * len(runs)), coordinates, unit, rng
-        )
-    return Surrogate(network, tuple(runner.space.variables), layout, history, training, test, runner.solves)
+        coordinates = standard_coordinates(space)
+        fitted = choose_fit(to_learn, coordinates, rng, unit=unit, target=target, seconds=seconds, kind=form.kind)
+        approximation, history = fitted.approximation, fitted.history
+    return Surrogate(approximation, tuple(space.variables), layout, history, training, test, runner.solves, companion)
 
 
-def _train_by_recipe(
-    recipe: Recipe,
-    runs: Runs,
-    validating: int,
-    coordinates: Coordinates,
-    unit: np.ndarray,
-    rng: np.random.Generator,
-) -> tuple[Network, dict[str, np.ndarray]]:
-    width, centre = runs.values.shape[1], runs.outputs.mean(0)
-    if not recipe.standardise:
-        endless, zeros = np.full(width, np.inf), np.zeros(width)
-        coordinates = dataclasses.replace(
-            coordinates,
-            warp=zeros.astype(int),
-            centre=zeros,
-            whitening=np.eye(width),
-            low=-endless,
-            high=endless,
-        )
-        centre, unit = np.zeros_like(centre), np.ones_like(unit)
-    # The polynomial of degree 1 is the input itself, standardised.
-    x, y = coordinates.polynomials(coordinates(runs.values), 1)[1].T, (runs.outputs - centre) / unit
-    (*layers, head), history = recipes.train(
-        recipe, (x[validating:], y[validating:]), (x[:validating], y[:validating]), rng
-    )
-    decoder = Decoder(centre, np.diag(unit), np.zeros(len(unit), bool), np.zeros(len(unit)))
-    return Network(
-        coordinates, layers, recipe.activation, np.zeros((1, width), int), np.vstack(head), decoder, 0 * unit
-    ), history
+def _held_out(new: int, old: int, wanted: int, rng: np.random.Generator) -> np.ndarray:
+    """A mask of the test runs. New ones are better, since they are known to be drawn from the inputs."""
+    tenth = lambda runs: int(TEST_SHARE * runs + 1e-9)
+    share = lambda runs: max(tenth(runs), wanted if wanted <= MOST_TEST_SHARE * runs else 0)
+    mask = np.arange(new + old) < share(new)
+    if old and share(new) < FEWEST_TEST_RUNS:
+        mask[new + rng.permutation(old)[: share(new + old) - share(new)]] = True
+    return mask
 
 
 def _read(problem: Problem, data: Any, coordinates: Coordinates) -> tuple[Layout, Runs]:
@@ -168,4 +220,4 @@ def _read(problem: Problem, data: Any, coordinates: Coordinates) -> tuple[Layout
             f"used. One is at {problem.space.describe(values[np.argmin(inside)])}.",
             stacklevel=3,
         )
-    return layout, Runs(values, flat)[inside]
+    return layout, Runs.unweighted(values, flat)[inside]

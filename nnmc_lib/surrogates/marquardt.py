@@ -1,190 +1,172 @@
-"""Hidden layers trained by Levenberg-Marquardt steps with geodesic acceleration (Transtrum and Sethna).
+"""Trains a small Keras model by Levenberg-Marquardt steps with geodesic acceleration (Transtrum and Sethna).
 
-Each input first passes through one or two learnt polynomial curves, and two tanh layers follow. The curves cost
-few weights, and let the layers see 1/k or log k where the model depends on that.
-
-optimistix's Levenberg-Marquardt isn't used, since it has no acceleration and can't watch a validation set.
+That is the Gauss-Newton method with damping. optimistix's isn't used, since it has no acceleration and can't watch a
+validation set.
 """
 
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jax.scipy.linalg import cho_factor, cho_solve
+from scipy import linalg
 
 from nnmc_lib import costs
+from nnmc_lib.backend import compile_once, one_blas_thread
 from nnmc_lib.inputs.space import slices
-from nnmc_lib.surrogates.network import Layers, hidden_values
+from nnmc_lib.surrogates.network import predict, variables_of
+
+BLOCK = 256  # rows at once, so that one compilation serves any number of runs
+PROBE = 0.1  # of a step, over which the residuals' curvature is measured, as Transtrum and Sethna advise
 
 # All of these were set by trial on the benchmark's tuning problems.
-TYPICAL_STEPS, MOST_STEPS = 100, 400
+MOST_STEPS = 400
 PATIENCE, PROGRESS = 30, 0.92  # training stops unless that many steps cut the error to this share
 RECENT_STEPS, HOPE = 10, 1.1  # and unless the last few, had they done a tenth better, would have repaid their time
-SMALL_WIDTHS, MEDIUM_WIDTHS, LARGE_WIDTHS = (3, 4, 6), (6, 8, 10, 12), (6, 8, 10, 12, 14, 16, 20, 24, 28)
-SMALL_DEGREE, MEDIUM_DEGREE, LARGE_DEGREE = 2, 4, 5  # of the curves
-FEW_INPUTS = 8  # with more, a second curve gains more than width does
-WEIGHTS_PER_ROW = 0.6  # more than this would fit the noise
-TAPER = 0.3  # each higher degree starts this much smaller, and so moves more slowly
-HIDDEN_SPREAD, HEAD_SPREAD = 0.5, 0.1  # of the first weights: small enough that tanh is nearly linear
-FIRST_DAMPING, DAMPING_RANGE = 0.01, (1e-13, 1e12)  # the first is per row
+FIRST_DAMPING, DAMPING_RANGE = 0.01, (1e-13, 1e12)  # the first is the most for each row
 EASING, STIFFENING = 3, 2.5  # the factors on the damping after a step that gains, and after one that doesn't
+DECAY = 0.5  # as if each weight were known beforehand to be a little larger than its scale
+LARGEST_BEND = 1.5  # an acceleration beyond this many velocities shows that the step is too long
 
 
-@dataclass(frozen=True)
-class Shape:
-    """The sizes of a network's parts."""
+class Data(NamedTuple):
+    """What a model should learn. The first ``training`` rows fit it, and the others validate it."""
 
-    inputs: int
-    degree: int
-    curves: int
-    width: int
-    outputs: int
-
-    @property
-    def arrays(self) -> list[tuple[int, ...]]:
-        """The curves, two kernels with their biases, the head, and a polynomial shortcut with its bias."""
-        d, w, m = self.inputs, self.width, self.outputs
-        return [
-            (self.degree, self.curves, d),
-            (self.curves * d, w),
-            (w,),
-            (w, w),
-            (w,),
-            (w, m),
-            (self.degree * d, m),
-            (m,),
-        ]
-
-    @property
-    def weights(self) -> int:
-        return sum(int(np.prod(shape)) for shape in self.arrays)
-
-    def step_seconds(self, rows: int) -> float:
-        return costs.marquardt_step(self.weights, rows * self.outputs)
-
-    def typical_seconds(self, rows: int) -> float:
-        return costs.TRAINING_COMPILATION + TYPICAL_STEPS * self.step_seconds(rows)
-
-    def unravel(self, flat: Any) -> list[Any]:
-        parts = slices(int(np.prod(shape)) for shape in self.arrays)
-        return [flat[part].reshape(shape) for part, shape in zip(parts, self.arrays, strict=True)]
+    x: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray  # which multiply the rows
+    training: int
 
 
-def choose_shape(inputs: int, outputs: int, rows: int, seconds: float) -> Shape | None:
-    """The largest network that the data can determine and the time can train, if there is one."""
-    shapes = [Shape(inputs, SMALL_DEGREE, 1, width, outputs) for width in SMALL_WIDTHS]
-    shapes += [Shape(inputs, MEDIUM_DEGREE, 1, width, outputs) for width in MEDIUM_WIDTHS]
-    curves = 1 if inputs <= FEW_INPUTS else 2
-    shapes += [Shape(inputs, LARGE_DEGREE, curves, width, outputs) for width in LARGE_WIDTHS]
-    affordable = [
-        shape
-        for shape in shapes
-        if shape.weights <= WEIGHTS_PER_ROW * rows * outputs**0.5 and shape.typical_seconds(rows) <= seconds
-    ]
-    return max(affordable, key=lambda shape: (shape.curves, shape.weights), default=None)
+class Aim(NamedTuple):
+    """When to stop."""
 
-
-@dataclass(frozen=True)
-class Trained:
-    """The weights that validated best, and what training took."""
-
-    layers: Layers  # the first takes the polynomials of every degree, with the curves folded in
-    head: np.ndarray
-    history: list[tuple[float, float]]
+    target: float  # an error that is small enough
     seconds: float
+    price: Callable[[float], float]  # the seconds that an error would cost the caller
 
 
+class Trained(NamedTuple):
+    """A model with the weights that validated best, and how its training went."""
+
+    model: Any
+    error: float  # the root mean square on the validation rows
+    predictions: np.ndarray  # on all rows
+    history: list[tuple[float, float]]  # the mean squares on the training and the validation rows
+    seconds: float  # predicted from the work done
+
+
+class LeastSquares:
+    """A model's weighted residuals, and their Jacobian, as functions of its weights over their scales, in one row."""
+
+    def __init__(self, model: Any, data: Data, scales: Sequence[Any] | None) -> None:
+        self._model, self._data, (trainable, fixed) = model, data, variables_of(model)
+        self._places = slices(array.size for array in trainable)
+        scales = scales or [math.prod(array.shape[:-1]) ** -0.5 for array in trainable]
+        self._scales = np.concatenate(
+            [np.broadcast_to(s, a.shape).ravel() for s, a in zip(scales, trainable, strict=True)]
+        )
+        self.start = np.concatenate([np.ravel(array) for array in trainable], dtype=float) / self._scales
+        self._blocks = jax.device_put(list(np.resize(data.x, (-(-len(data.x) // BLOCK), BLOCK, *data.x.shape[1:]))))
+
+        def forward(theta: Any, x: Any) -> Any:
+            return predict(model, (self._unravel(theta), fixed), x).astype(float)
+
+        def jacobian(theta: Any, x: Any) -> Any:
+            # By array, since a derivative by the whole row would pad each array's to the whole length.
+            of_row = jax.jacrev(lambda arrays, row: predict(model, (arrays, fixed), row[None])[0])
+            parts = jax.vmap(of_row, (None, 0))(self._unravel(theta), x)
+            return jnp.concatenate([part.reshape(*part.shape[:2], -1) for part in parts], -1).astype(float)
+
+        self._forward, self._jacobian = (compile_once(f, self.start, self._blocks[0]) for f in (forward, jacobian))
+
+    def _unravel(self, theta: Any) -> list[Any]:
+        places = zip(self._model.trainable_variables, self._places, strict=True)
+        return [theta[place].reshape(variable.shape).astype(variable.dtype) for variable, place in places]
+
+    def _on_rows(self, function: Any, theta: np.ndarray, rows: int) -> np.ndarray:
+        theta = jax.device_put(theta * self._scales)
+        return np.concatenate([function(theta, block) for block in self._blocks[: -(-rows // BLOCK)]])[:rows]
+
+    def predictions(self, theta: np.ndarray) -> np.ndarray:
+        return self._on_rows(self._forward, theta, len(self._data.y))
+
+    def residuals(self, theta: np.ndarray) -> np.ndarray:
+        return (self.predictions(theta) - self._data.y) * self._data.weights[:, None]
+
+    def jacobian(self, theta: np.ndarray) -> np.ndarray:
+        """On the training rows."""
+        jacobian = self._on_rows(self._jacobian, theta, self._data.training)
+        jacobian *= self._data.weights[: self._data.training, None, None]
+        jacobian *= self._scales
+        return jacobian.reshape(-1, len(theta))
+
+    def keep(self, theta: np.ndarray) -> None:
+        for variable, array in zip(self._model.trainable_variables, self._unravel(theta * self._scales), strict=True):
+            variable.assign(array)
+
+
+@one_blas_thread()
+@np.errstate(over="ignore", invalid="ignore")
 def train(
-    shape: Shape,
-    table: np.ndarray,
-    targets: np.ndarray,
-    weights: np.ndarray,
-    training: int,
+    model: Any,
+    data: Data,
+    aim: Aim,
     *,
-    target: float,
-    seconds: float,
-    payoff: costs.Payoff,
-    pooled: float,
-    rng: np.random.Generator,
+    scales: Sequence[Any] | None = None,
+    patience: int = PATIENCE,
 ) -> Trained:
-    """Fit the first ``training`` rows until the others' error meets the target, or no longer repays the steps.
+    """Train until the validation error meets the target, stalls, or no longer repays the steps.
 
-    ``payoff`` tells what an error would cost the caller, once it is divided by ``pooled``.
+    ``scales`` are the typical sizes of the trainable arrays: by default one over the root of a unit's inputs. The sum
+    of squares is minimised together with ``DECAY`` times its mean times the squared weights, so that this penalty
+    fades as the fit gets closer.
     """
-    price = lambda error: payoff.seconds(error / pooled, False, costs.TYPICAL_NETWORK_EVALUATION)
-    scale = np.sqrt((targets**2).sum(1).mean())
-    taper = TAPER ** np.arange(shape.degree)[:, None, None]
-    data = jax.device_put(((table[1 : shape.degree + 1] * taper).transpose(2, 0, 1), targets / scale, weights))
-    start = [np.zeros(size) for size in shape.arrays]
-    start[0] += np.eye(shape.degree, shape.curves)[:, :, None]
-    spreads = [*(HIDDEN_SPREAD / np.sqrt([shape.inputs, 1, shape.width, 1])), HEAD_SPREAD]
-    start[1:6] = [rng.normal(0, spread, array.shape) for spread, array in zip(spreads, start[1:6], strict=True)]
-    theta = best = jnp.asarray(np.concatenate([array.ravel() for array in start]))
-    steps = min(MOST_STEPS, int((seconds - costs.TRAINING_COMPILATION) / shape.step_seconds(training)))
-    damping, loss, lowest, history = FIRST_DAMPING * training, np.inf, [np.inf], list[tuple[float, float]]()
-    while len(history) < steps and lowest[-1] > (target / scale) ** 2 and damping < DAMPING_RANGE[1]:
-        linearised = _linearise(shape, training, theta, *data)
-        while damping < DAMPING_RANGE[1]:
-            proposal, losses = _propose(shape, training, theta, *linearised, damping, *data)
-            trained, validated = np.asarray(losses)
-            if trained < loss:
-                theta, loss, damping = proposal, trained, max(damping / EASING, DAMPING_RANGE[0])
-                best = theta if validated < lowest[-1] else best
-                lowest.append(min(lowest[-1], validated))
-                history.append((trained * scale**2, validated * scale**2))
+    problem, n, (target, seconds, price) = LeastSquares(model, data, scales), data.training, aim
+    theta = best = problem.start
+    residuals, step_seconds = problem.residuals(theta), costs.marquardt_step(len(theta), n * data.y.shape[1])
+    steps = min(MOST_STEPS, max(RECENT_STEPS, (seconds - costs.TRAINING_COMPILATION) / step_seconds))
+    mean_square = lambda rows: float((rows**2).sum(1).mean())
+    damping, lowest = _first_damping(residuals[:n]), [mean_square(residuals[n:]) ** 0.5]
+    history = list[tuple[float, float]]()
+    while len(history) < steps and lowest[-1] > target and damping < DAMPING_RANGE[1]:
+        theta, residuals, damping = _step(problem, theta, residuals, n, damping, DECAY * mean_square(residuals[:n]))
+        history.append((mean_square(residuals[:n]), mean_square(residuals[n:])))
+        best = theta if history[-1][1] ** 0.5 < lowest[-1] else best
+        lowest.append(min(lowest[-1], history[-1][1] ** 0.5))
+        if len(history) > patience:
+            earlier, lately, now = (lowest[-1 - back] for back in (patience, RECENT_STEPS, 0))
+            if now > PROGRESS * earlier or price(lately * HOPE) - price(now) < RECENT_STEPS * step_seconds:
                 break
-            damping *= STIFFENING
-        if len(lowest) > PATIENCE + 1:
-            earlier, lately, now = (scale * lowest[-1 - back] ** 0.5 for back in (PATIENCE, RECENT_STEPS, 0))
-            if now > PROGRESS * earlier or price(lately * HOPE) - price(now) < RECENT_STEPS * shape.step_seconds(
-                training
-            ):
-                break
-    curves, kernel, bias, *second, head, _, _ = shape.unravel(np.asarray(best))
-    folded = np.einsum("kcd,cdw->kdw", curves * taper, kernel.reshape(shape.curves, shape.inputs, -1))
-    layers = [(folded.reshape(-1, shape.width), bias), (second[0], second[1])]
-    return Trained(
-        layers, head * scale, history, costs.TRAINING_COMPILATION + len(history) * shape.step_seconds(training)
-    )
+    predictions = problem.predictions(best)
+    problem.keep(best)
+    return Trained(model, lowest[-1], predictions, history, costs.TRAINING_COMPILATION + len(history) * step_seconds)
 
 
-def _residual(shape: Shape, theta: Array, x: Array, y: Array, weight: Array) -> Array:
-    curves, kernel1, bias1, kernel2, bias2, head, shortcut, bias = shape.unravel(theta)
-    bent = (x[:, None] * curves).sum(0).ravel()
-    hidden = hidden_values([(kernel1, bias1), (kernel2, bias2)], "tanh", bent, jnp)
-    return weight * (hidden @ head + x.ravel() @ shortcut + bias - y)
+def _first_damping(residuals: np.ndarray) -> float:
+    """A model that is already close needs little."""
+    return float(np.clip((residuals**2).sum(), DAMPING_RANGE[0], FIRST_DAMPING * len(residuals)))
 
 
-def _residuals(shape: Shape, theta: Array, *data: Array) -> Array:
-    return jax.vmap(partial(_residual, shape, theta))(*data)
-
-
-@partial(jax.jit, static_argnums=(0, 1))
-def _linearise(shape: Shape, training: int, theta: Array, *data: Array) -> tuple[Array, Array, Array]:
-    data = tuple(part[:training] for part in data)
-    jacobian = jax.vmap(partial(jax.jacrev(partial(_residual, shape)), theta))(*data).reshape(-1, len(theta))
-    return jacobian, jacobian.T @ jacobian, _residuals(shape, theta, *data).ravel() @ jacobian
-
-
-@partial(jax.jit, static_argnums=(0, 1))
-def _propose(
-    shape: Shape,
-    training: int,
-    theta: Array,
-    jacobian: Array,
-    gram: Array,
-    gradient: Array,
-    damping: float,
-    *data: Array,
-) -> tuple[Array, Array]:
-    factor = cho_factor(gram + damping * jnp.eye(len(theta)))
-    velocity = -cho_solve(factor, gradient)
-    along = lambda function: lambda at: jax.jvp(function, (at,), (velocity,))[1]
-    curvature = along(along(lambda at: _residuals(shape, at, *(part[:training] for part in data))))(theta)
-    proposal = theta + velocity - cho_solve(factor, curvature.ravel() @ jacobian) / 2
-    squares = (_residuals(shape, proposal, *data) ** 2).sum(1)
-    return proposal, jnp.stack([squares[:training].mean(), squares[training:].mean()])
+def _step(
+    problem: LeastSquares, theta: np.ndarray, residuals: np.ndarray, n: int, damping: float, penalty: float
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Raise the damping until a step lowers the loss on the first n rows. Returns the same three after it."""
+    jacobian, loss = problem.jacobian(theta), lambda at, rows: (rows[:n] ** 2).sum() + penalty * at @ at
+    gram, gradient = jacobian.T @ jacobian, residuals[:n].ravel() @ jacobian + penalty * theta
+    while damping < DAMPING_RANGE[1]:
+        factor, failed = linalg.lapack.dpotrf(gram + (damping + penalty) * np.eye(len(theta)), overwrite_a=True)
+        if not failed:
+            solve = lambda right, factor=factor: linalg.lapack.dpotrs(factor, right)[0]
+            velocity = -solve(gradient)
+            secant = (problem.residuals(theta + PROBE * velocity) - residuals)[:n].ravel() / PROBE
+            acceleration = -solve(2 / PROBE * (secant - jacobian @ velocity) @ jacobian)
+            proposal = theta + velocity + acceleration / 2
+            if np.linalg.norm(acceleration) <= LARGEST_BEND * np.linalg.norm(velocity):
+                moved = problem.residuals(proposal)
+                if loss(proposal, moved) < loss(theta, residuals):
+                    return proposal, moved, max(damping / EASING, DAMPING_RANGE[0])
+        damping *= STIFFENING
+    return theta, residuals, damping

@@ -1,156 +1,145 @@
-"""The one architecture behind every surrogate, as plain arrays.
+"""A neural network as a surrogate: a Keras model with hidden layers, on top of a polynomial."""
 
-Each standardised input gives a few polynomials. They feed dense hidden layers, and their products go straight to
-a linear head beside the last layer. The head gives a few components, which decode to the outputs.
-
-The thesis's networks stop at degree 1 and have no products, and collocation has no hidden layers.
-"""
-
-import itertools
+import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from nnmc_lib import costs
-from nnmc_lib.backend import import_keras, in_blocks, one_blas_thread
-from nnmc_lib.inputs.groups import RULE_WEIGHTS, SCORES
+from nnmc_lib.backend import compile_once, import_keras, in_blocks, one_blas_thread
 from nnmc_lib.inputs.space import InputSpace
-from nnmc_lib.surrogates.coordinates import Coordinates
-from nnmc_lib.surrogates.products import Polynomial, Products
-from nnmc_lib.thesis.recipes import ACTIVATIONS, Layers, keras_hidden_layers
+from nnmc_lib.surrogates.expansion import Expansion, block_size
+from nnmc_lib.surrogates.products import Products
 
-# Points in one block: enough that two threads don't queue for the interpreter, unless that would pass 32 MB.
-BLOCK_POINTS, BLOCK_NUMBERS = (256, 4096), 2**22
-COARSER_RULES, SHORTER_RULE = (2, 3, 5), 7  # every so many nodes of the rule, and those within so many scores
+NETWORK = "network"
+LONGEST_BLOCK = 1024  # points: a call for a single one takes as long as that many
 
 
-def hidden_values(layers: Layers, activation: str, x: Any, xp: Any = np) -> Any:
-    """The last hidden layer at the points ``x``."""
-    for kernel, bias in layers:
-        x = ACTIVATIONS[activation](x @ kernel + bias, xp)
-    return x
+def read(table: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """What a model that takes this shape gets from a table of polynomials: the lowest degrees, a row per point."""
+    return table[1:].reshape(-1, table.shape[-1])[: math.prod(shape)].T.reshape(table.shape[-1], *shape)
 
 
-def hidden_inputs(table: np.ndarray, layers: Layers) -> np.ndarray:
-    """The polynomials that the first layer reads, lowest degree first, with a row per point."""
-    return table[1:].reshape(-1, table.shape[-1])[: len(layers[0][0]) if layers else 0].T
+def predict(model: Any, variables: Any, x: Any) -> Any:
+    """A model's flat outputs as a function of its variables, which JAX can compile and differentiate."""
+    return model.stateless_call(*variables, x)[0].reshape(len(x), -1)
 
 
-@dataclass(frozen=True)
-class Decoder:
-    """From a few components to all outputs: ``centre + components @ basis``, exponentiated where ``logged``."""
-
-    centre: np.ndarray
-    basis: np.ndarray
-    logged: np.ndarray
-    ceiling: np.ndarray  # of a logarithm, so that an extrapolating network stays finite
-
-    def __call__(self, components: np.ndarray) -> np.ndarray:
-        outputs = self.centre + (components * self.basis if len(self.basis) == 1 else components @ self.basis)
-        return (
-            np.where(self.logged, np.exp(np.minimum(outputs, self.ceiling)), outputs) if self.logged.any() else outputs
-        )
+def variables_of(model: Any) -> tuple[list[Any], list[Any]]:
+    return [v.value for v in model.trainable_variables], [v.value for v in model.non_trainable_variables]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Network:
-    """A function from rows of inputs to flat outputs, with all its weights."""
+    """The ``model``, times ``gain``, adds to the leading components of the ``expansion``."""
 
-    coordinates: Coordinates
-    layers: Layers
-    activation: str
-    exponents: np.ndarray
-    head: np.ndarray  # a row for each last hidden unit, then for each product
-    decoder: Decoder
-    expected_error: np.ndarray  # the root mean square that its fit predicts for each output, or zero if unknown
+    model: Any
+    expansion: Expansion
+    gain: float = 1.0
+    kind: ClassVar[str] = NETWORK
+    separable: ClassVar[bool] = False
 
     @cached_property
-    def _polynomial(self) -> Polynomial:
-        return Polynomial(self.exponents, self.head[-len(self.exponents) :])
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.model.input_shape[1:])
+
+    @cached_property
+    def degree(self) -> int:
+        """Of the polynomials that the model reads. At degree 1 they are the standardised inputs themselves."""
+        return math.prod(self.shape) // self.expansion.exponents.shape[1]
 
     @property
-    def _read_by_layers(self) -> int:
-        return len(self.layers[0][0]) if self.layers else 0
+    def expected_error(self) -> np.ndarray:
+        return self.expansion.expected_error
 
-    @cached_property
-    def _degree(self) -> int:
-        return max(int(self.exponents.max()), self._read_by_layers // self.exponents.shape[1])
+    @property
+    def directions(self) -> np.ndarray | None:
+        """Of a ridge network: a column for each linear combination of what it reads."""
+        if self.model.name != "ridge" or "directions" not in [layer.name for layer in self.model.layers]:
+            return None
+        return np.asarray(self.model.get_layer("directions").kernel, float)
+
+    @property
+    def size(self) -> str:
+        parts = [f"{self.model.name}, {self.model.count_params():,} weights"]
+        if self.directions is not None:
+            parts.append(f"{(count := self.directions.shape[1])} direction{'s' * (count > 1)}")
+        if self.degree > 1:
+            parts.append(f"reading polynomials up to degree {self.degree}")
+        if len(self.expansion.exponents) > 1:
+            parts.append(f"on a polynomial of {len(self.expansion.exponents):,} terms")
+        return ", ".join(parts)
 
     @cached_property
     def seconds(self) -> float:
         """The predicted time of one evaluation."""
-        inputs = self.exponents.shape[1]
-        units, weights = (sum(layer[part].size for layer in self.layers) for part in (1, 0))
-        head = costs.polynomial_evaluation(len(self.exponents), inputs, self.head.shape[1])
-        return head + costs.network_evaluation(units, weights, self._degree * inputs, self.decoder.centre.size)
+        own = costs.network_evaluation(self._compiled.cost_analysis(), self._block)
+        return own + costs.polynomial_table(math.prod(self.shape), 0) + self.expansion.seconds
 
-    @property
-    def separable(self) -> bool:
-        """Whether its mean splits into one-dimensional integrals."""
-        additive = np.count_nonzero(self.exponents, axis=1).max() <= 1
-        return not self.layers and (additive or not self.decoder.logged.any())
+    @cached_property
+    def _block(self) -> int:
+        return min(block_size(max(self.expansion.components.width, math.prod(self.shape))), LONGEST_BLOCK)
 
-    def features(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        table = self.coordinates.polynomials(self.coordinates(values), self._degree)
-        return hidden_inputs(table, self.layers), Products(self.exponents)(table).T
+    @cached_property
+    def _compiled(self) -> Any:
+        forward = lambda variables, x: predict(self.model, variables, x)
+        return compile_once(forward, variables_of(self.model), np.empty((self._block, *self.shape)))
 
     @one_blas_thread()
     def __call__(self, values: np.ndarray) -> np.ndarray:
         """The outputs, (n, m), at rows of inputs."""
-        widths = [self._polynomial.width, self._degree * values.shape[1], *(bias.size for _, bias in self.layers)]
-        block = int(np.clip(BLOCK_NUMBERS // max(widths), *BLOCK_POINTS))
-        return in_blocks(self._evaluate, values, block, self.decoder.centre.size, compiled=False)
+        forward, variables, expansion = self._compiled, variables_of(self.model), self.expansion
 
-    def _evaluate(self, values: np.ndarray) -> np.ndarray:
-        table = self.coordinates.polynomials(self.coordinates(values), self._degree)
-        hidden = hidden_values(self.layers, self.activation, hidden_inputs(table, self.layers))
-        return self.decoder(hidden @ self.head[: hidden.shape[1]] + self._polynomial(table))
+        def evaluate(block: np.ndarray) -> np.ndarray:
+            table = expansion.coordinates.polynomials(expansion.coordinates(block), max(self.degree, expansion.degree))
+            components, leading = expansion.components(table), np.asarray(forward(variables, read(table, self.shape)))
+            components[:, : leading.shape[1]] += self.gain * leading.astype(float)
+            return expansion.decoder(components)
 
-    @one_blas_thread()
-    def exact_mean(self, space: InputSpace) -> tuple[np.ndarray, np.ndarray] | None:
-        """The mean and its quadrature error, if it splits into one-dimensional integrals."""
-        if not self.separable:
-            return None
-        if (nodes := self.coordinates.rule_nodes(space)) is None:
-            return None
-        table = self.coordinates.polynomials(nodes, self._degree)
-        # The full rule, and coarser and shorter ones that show what a kink or a far tail does to it.
-        subsets = [np.arange(len(nodes)) % stride == 0 for stride in (1, *COARSER_RULES)] + [abs(SCORES) < SHORTER_RULE]
-        rules = RULE_WEIGHTS * np.array(subsets)
-        rules /= rules.sum(1, keepdims=True)
-        means = self.decoder.centre + self._polynomial(table @ rules.T) @ self.decoder.basis
-        if (logged := self.decoder.logged).any():
-            coefficients = self.head @ self.decoder.basis[:, logged]
-            constant = self.decoder.centre[logged] + coefficients[~self.exponents.any(1)].sum(0)
-            logarithm, highest = np.tile(constant, (len(rules), 1)), constant.copy()
-            for coordinate, exponents in enumerate(self.exponents.T):
-                curve = table[exponents[exponents > 0], coordinate].T @ coefficients[exponents > 0]
-                logarithm += np.log(rules @ np.exp(curve - curve.max(0)) + 1e-300) + curve.max(0)
-                highest += curve.max(0)
-            if (highest > self.decoder.ceiling[logged]).any():
-                return None
-            means[:, logged] = np.exp(logarithm)
-        return means[0], abs(means - means[0]).max(0)
+        return in_blocks(evaluate, values, self._block, expansion.decoder.centre.size, compiled=True)
 
-    def to_keras(self) -> Any:
-        """The same function as a Keras model of ``features``."""
-        keras, decoder = import_keras(), self.decoder
-        inputs = [
-            keras.Input((self._read_by_layers,), name="polynomials", dtype="float64"),
-            keras.Input((len(self.exponents),), name="products", dtype="float64"),
-        ]
-        dense = keras_hidden_layers([bias.size for _, bias in self.layers], self.activation)
-        last = list(itertools.accumulate(dense, lambda x, layer: layer(x), initial=inputs[0]))[-1]
-        head = keras.layers.Dense(self.head.shape[1], use_bias=False, name="head", dtype="float64")
-        expand = keras.layers.Dense(decoder.centre.size, name="outputs", dtype="float64")
-        outputs = expand(head(keras.layers.Concatenate(dtype="float64")([last, inputs[1]])))
-        if decoder.logged.any():
-            outputs = keras.ops.where(
-                decoder.logged, keras.ops.exp(keras.ops.minimum(outputs, decoder.ceiling)), outputs
-            )
-        weights = [*self.layers, [self.head], [decoder.basis, decoder.centre]]
-        for layer, arrays in zip([*dense, head, expand], weights, strict=True):
-            layer.set_weights(list(arrays))
-        return keras.Model(inputs, outputs)
+    def exact_mean(self, space: InputSpace) -> None:
+        """It has none."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_compiled"}
+
+
+type Approximation = Expansion | Network
+
+
+def features(approximation: Approximation, values: np.ndarray) -> list[np.ndarray]:
+    """The two inputs of ``whole_model``."""
+    expansion, (degree, shape) = approximation.expansion, _reading(approximation)
+    table = expansion.coordinates.polynomials(expansion.coordinates(values), max(degree, expansion.degree))
+    return [read(table, shape), Products(expansion.exponents)(table).T]
+
+
+def whole_model(approximation: Approximation) -> Any:
+    """One Keras model from the features to the flat outputs. It holds a network's own model, and not a copy."""
+    keras, expansion, decoder = import_keras(), approximation.expansion, approximation.expansion.decoder
+    polynomials = keras.Input(_reading(approximation)[1], name="polynomials", dtype="float64")
+    products = keras.Input((len(expansion.exponents),), name="products", dtype="float64")
+
+    def fixed(name: str, x: Any, kernel: np.ndarray, bias: Any = 0.0) -> Any:
+        layer = keras.layers.Dense(kernel.shape[1], name=name, trainable=False, dtype="float64")
+        y = layer(x)
+        layer.set_weights([kernel, np.broadcast_to(bias, kernel.shape[1])])
+        return y
+
+    parts, kernel = [polynomials, products], expansion.coefficients
+    if isinstance(approximation, Network):
+        parts[0] = keras.layers.Flatten(dtype="float64")(approximation.model(polynomials))
+        kernel = np.vstack([approximation.gain * np.eye(parts[0].shape[1], kernel.shape[1]), kernel])
+    components = fixed("components", keras.layers.Concatenate(dtype="float64")(parts), kernel)
+    outputs = fixed("outputs", components, decoder.basis, decoder.centre)
+    if decoder.logged.any():
+        outputs = keras.ops.where(decoder.logged, keras.ops.exp(keras.ops.minimum(outputs, decoder.ceiling)), outputs)
+    return keras.Model([polynomials, products], outputs, name="surrogate")
+
+
+def _reading(approximation: Approximation) -> tuple[int, tuple[int, ...]]:
+    """The degree and the shape of what any hidden layers read."""
+    return (approximation.degree, approximation.shape) if isinstance(approximation, Network) else (0, (0,))

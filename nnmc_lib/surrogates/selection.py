@@ -1,76 +1,43 @@
-"""A network without a recipe: its output transform, features and layers are chosen by validation."""
+"""Chooses a surrogate for scattered runs: a polynomial, or a network if that repays its training."""
 
-import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
 
 from nnmc_lib import costs
 from nnmc_lib.backend import one_blas_thread
-from nnmc_lib.surrogates import marquardt
-from nnmc_lib.surrogates.coordinates import MAX_DEGREE, Coordinates
-from nnmc_lib.surrogates.encoding import encode, pooling
-from nnmc_lib.surrogates.head import Fit, Head
-from nnmc_lib.surrogates.network import Decoder, Layers, Network, hidden_inputs, hidden_values
-from nnmc_lib.surrogates.surrogate import Runs
+from nnmc_lib.surrogates import dense_fit
+from nnmc_lib.surrogates.coordinates import Coordinates
+from nnmc_lib.surrogates.expansion import POLYNOMIAL
+from nnmc_lib.surrogates.marquardt import Aim, Data, Trained
+from nnmc_lib.surrogates.network import NETWORK, Approximation, Network
+from nnmc_lib.surrogates.polynomial_fit import PolynomialFit, Trial
+from nnmc_lib.surrogates.ridge_fit import RidgeSearch
+from nnmc_lib.surrogates.runs import Runs
 
-MOST_ROWS, MOST_TERMS = 16384, 1200  # with more, a fit takes minutes
-TABLE_NUMBERS = 2**24  # the most values of one-input polynomials that are kept: 130 MB
-LAYER_OUTPUTS = 4  # hidden layers learn the leading components, and polynomials the rest
+MOST_ROWS = 16384  # with more, a fit takes minutes
+NETWORK_OUTPUTS = 4  # a network learns the leading components, and the polynomial under it the rest
 
-# Set by trial on the benchmark's tuning problems.
-ROWS_PER_VALIDATION_ROW, ROWS_PER_TERM = 6, 2
-DEGREE_PER_ROOT, LEAST_DEGREE = 3, 5  # n evenly spread points determine a polynomial of degree about 3 sqrt(n)
-LAYER_TIME, POLYNOMIAL_TIME, BRIEF_TIME = 0.8, 0.7, 0.1  # shares: for layers, for polynomials alone, for any other step
-LAYER_GAIN = 0.7  # hidden layers stay only if they cut the caller's time to this share
-SHARED_ROWS = 256  # residuals that show how the error is shared among the outputs
+# Set by trial on the benchmarks' tuning problems.
+RIDGE_INPUTS = 5  # with fewer, a bottleneck saves too few weights
+RIDGE_TIME = 0.7  # the share of the networks' time that a search for directions may take
+CLEAR_RIDGE = 0.02  # a ridge network with this share of the polynomial's error leaves no hope for a dense one
+DENSE_TIME = 2  # times ``costs.ample_training``: what a dense network's size is chosen for. It may take twice that
+NETWORK_GAIN = 0.5  # a network stays only if it cuts the caller's time to this share
 
 
 @dataclass(frozen=True)
 class Fitted:
-    """A fitted network, with what it took."""
+    """A fitted function, with what it took."""
 
-    network: Network
+    approximation: Approximation
     runs: Runs
     history: dict[str, np.ndarray]
     seconds: float  # predicted from the work done
 
 
-@dataclass(frozen=True)
-class Trial:
-    """One transform of the outputs, with the best fit to it so far."""
-
-    components: np.ndarray
-    decoder: Decoder
-    left_out: float
-    log_scale: np.ndarray  # the size of each output whose logarithm is fitted, and otherwise 1
-    head: Head
-    fit: Fit
-    layers: Layers = ()
-    layer_head: np.ndarray | None = None
-
-    @property
-    def error(self) -> float:
-        return float(np.hypot(self.fit.score, self.left_out))
-
-    def grown(self, most_terms: int, target: float, seconds: float) -> "Trial":
-        return dataclasses.replace(self, fit=self.head.grow(self.fit, most_terms, target, seconds))
-
-    def network(self, coordinates: Coordinates, *, final: bool = False) -> Network:
-        # Products of many factors go first, which makes evaluating them quicker.
-        order = np.argsort(-np.count_nonzero(self.fit.exponents, axis=1), kind="stable")
-        exponents = self.fit.exponents[order]
-        head = self.head.coefficients(exponents) if final else self.fit.coefficients[order]
-        head = head if self.layer_head is None else np.vstack([self.layer_head, head])
-        # Share the score among the outputs as their training errors are shared. A logarithm's error is relative.
-        residual, decoder = self.fit.residual[:SHARED_ROWS], self.decoder
-        shares = np.hypot.reduce(residual @ decoder.basis, axis=0) / max(np.hypot.reduce(residual.ravel()), 1e-300)
-        expected = self.fit.score * shares * self.log_scale
-        return Network(coordinates, self.layers, "tanh", exponents, head, decoder, expected)
-
-
 @one_blas_thread()
-def fit_network(
+def choose_fit(
     runs: Runs,
     coordinates: Coordinates,
     rng: np.random.Generator,
@@ -78,73 +45,67 @@ def fit_network(
     unit: np.ndarray,
     target: float,
     seconds: float,
-    weights: np.ndarray | None = None,
     payoff: costs.Payoff = costs.ACCURACY_ALONE,
+    kind: str | None = None,
+    earlier: Fitted | None = None,
 ) -> Fitted:
-    """The network with the best ``payoff`` that about ``seconds`` can find. It stops growing at ``target`` units."""
-    rows = rng.permutation(len(runs))[:MOST_ROWS]
-    given, runs, n, dimension = runs, runs[rows], len(rows), runs.values.shape[1]
-    row_weights = np.ones(n) if weights is None else np.sqrt(weights[rows] / weights[rows].mean())
-    training, most_terms = n - max(n // ROWS_PER_VALIDATION_ROW, 1), min(n // ROWS_PER_TERM, MOST_TERMS)
-    degree = int(np.clip(min(DEGREE_PER_ROOT * n**0.5, TABLE_NUMBERS / (n * dimension)), LEAST_DEGREE, MAX_DEGREE))
-    table = coordinates.polynomials(coordinates(runs.values), degree)
-    pooled = pooling(unit)
-    target *= pooled
+    """The fit with the best ``payoff`` that about ``seconds`` can find, or the best of one ``kind``.
 
-    def price(trial: Trial) -> float:
-        network = trial.network(coordinates)
-        return payoff.seconds(max(trial.error, target / 2) / pooled, network.separable, network.seconds)
-
-    # Try the output and its logarithm briefly, and go on with the better.
-    trials, heads = list[Trial](), list[Head]()
-    for log in (False, True) if (runs.outputs.min(0) > 0).any() else (False,):
-        components, decoder, left_out = encode(runs.outputs, unit, log=log, negligible=target / 2)
-        heads.append(Head(table, components, row_weights, training))
-        # The fourth-power mean, since a logarithm's fit is worst at the edges, where the outputs are largest.
-        largest = np.maximum(abs(runs.outputs).max(0), 1e-300)
-        log_scale = np.where(decoder.logged, largest * ((runs.outputs / largest) ** 4).mean(0) ** 0.25, 1)
-        additive = Trial(components, decoder, left_out, log_scale, heads[-1], heads[-1].additive(most_terms))
-        trials += [additive, additive.grown(most_terms, target, min(BRIEF_TIME * seconds, costs.brief_fit(n)))]
-        if trials[-1].error <= target:
-            break
-    best, closest = min(trials, key=price), min(trials, key=lambda trial: trial.error)
-    leading = min(closest.components.shape[1], LAYER_OUTPUTS)
-    shape = marquardt.choose_shape(dimension, leading, training, LAYER_TIME * seconds)
-    best = min(
-        best,
-        best.grown(most_terms, target, min(seconds * (BRIEF_TIME if shape else POLYNOMIAL_TIME), price(best) / 2)),
-        key=price,
+    It stops growing at an error of ``target`` units. An ``earlier`` ridge network, fitted to the first of these runs,
+    is trained further.
+    """
+    rows, resumed = rng.permutation(len(runs))[:MOST_ROWS], None
+    if earlier and isinstance(earlier.approximation, Network) and earlier.approximation.directions is not None:
+        rows, resumed = rows[np.argsort(rows >= len(earlier.runs), kind="stable")], earlier.approximation  # new last
+    polynomials = PolynomialFit(
+        runs[rows], coordinates, unit, target, min(seconds, costs.ample_training(len(rows))), payoff
     )
-    history, training_seconds = best.head.history, 0.0
-
-    with_layers = payoff.seconds(target / pooled, False, costs.TYPICAL_NETWORK_EVALUATION) + (
-        shape.typical_seconds(training) if shape else np.inf
-    )
-    if shape is not None and best.error > target and price(best) > with_layers:
-        components = closest.components
-        trained = marquardt.train(
-            shape,
-            table,
-            components[:, :leading],
-            row_weights,
-            training,
-            target=target,
-            seconds=LAYER_TIME * seconds,
-            payoff=payoff,
-            pooled=pooled,
-            rng=rng,
-        )
-        layer_head = np.pad(trained.head, [(0, 0), (0, components.shape[1] - leading)])
-        hidden = hidden_values(trained.layers, "tanh", hidden_inputs(table, trained.layers))
-        heads.append(Head(table, components - hidden @ layer_head, row_weights, training))
-        layered = dataclasses.replace(
-            closest, head=heads[-1], fit=heads[-1].additive(most_terms), layers=trained.layers, layer_head=layer_head
-        )
-        layered = min(layered, layered.grown(most_terms, target, BRIEF_TIME * seconds), key=price)
-        training_seconds = trained.seconds
-        if price(layered) < LAYER_GAIN * price(best):
-            best, history = layered, trained.history + layered.head.history
-
+    best, closest = polynomials.best_and_closest()
+    approximation: Approximation = polynomials.expansion(best, final=True)
+    history, training_seconds = best.regression.history, 0.0
+    seconds -= polynomials.seconds
+    if kind == NETWORK or (kind != POLYNOMIAL and _network_may_pay(polynomials, best, seconds)):
+        gain = float(np.sqrt((closest.components[:, :NETWORK_OUTPUTS] ** 2).sum(1).mean())) or 1.0
+        trained = _train_networks(polynomials, closest, gain, best.error / gain, seconds, resumed, rng)
+        rest, training_seconds = polynomials.of_remainder(closest, gain * trained.predictions), trained.seconds
+        network = Network(trained.model, polynomials.expansion(rest, final=True), gain)
+        price = polynomials.price(rest.error, False, network.seconds)
+        if kind == NETWORK or price < NETWORK_GAIN * polynomials.price_of(best):
+            approximation, best = network, closest
+            history = [(gain**2 * loss, gain**2 * other) for loss, other in trained.history] + rest.regression.history
     losses = np.array(history).T / max((best.components**2).sum(1).mean(), 1e-300)
-    spent = training_seconds + sum(head.seconds for head in heads)
-    return Fitted(best.network(coordinates, final=True), given, {"loss": losses[0], "val_loss": losses[1]}, spent)
+    spent = training_seconds + polynomials.seconds
+    return Fitted(approximation, runs, {"loss": losses[0], "val_loss": losses[1]}, spent)
+
+
+def _network_may_pay(polynomials: PolynomialFit, best: Trial, seconds: float) -> bool:
+    """Whether even a perfect one would repay loading Keras and a brief training."""
+    least = costs.KERAS_IMPORT + costs.TRAINING_COMPILATION
+    perfect = polynomials.price(polynomials.target, False, costs.TYPICAL_NETWORK_EVALUATION)
+    return best.error > polynomials.target and seconds > least and polynomials.price_of(best) > perfect + least
+
+
+def _train_networks(
+    polynomials: PolynomialFit,
+    trial: Trial,
+    gain: float,
+    rival: float,
+    seconds: float,
+    resumed: Network | None,
+    rng: np.random.Generator,
+) -> Trained:
+    """The better of a ridge network and a dense one, for a trial's components over ``gain``."""
+    y, inputs = trial.components[:, :NETWORK_OUTPUTS] / gain, polynomials.table.shape[1]
+    data, tried = Data(polynomials.table, y, polynomials.weights, polynomials.training), list[Trained]()
+    price = lambda error: polynomials.price(gain * error, False, costs.TYPICAL_NETWORK_EVALUATION)
+    aim = Aim(polynomials.target / gain, RIDGE_TIME * seconds, price)
+    shape = dense_fit.choose_shape(
+        inputs, y.shape[1], data.training, min(seconds, DENSE_TIME * costs.ample_training(len(y)))
+    )
+    if inputs >= RIDGE_INPUTS or shape is None:
+        degree = int(trial.fit.exponents.max(initial=1))
+        tried.append(RidgeSearch(data, aim, rng).run(degree, rival, resumed and resumed.model))
+    if shape is not None and not any(t.error < max(CLEAR_RIDGE * rival, aim.target) for t in tried):
+        left = min(seconds - sum(t.seconds for t in tried), 2 * DENSE_TIME * costs.ample_training(len(y)))
+        tried.append(dense_fit.fit(shape, data, aim._replace(seconds=left), rng))
+    return min(tried, key=lambda t: t.error)._replace(seconds=sum(t.seconds for t in tried))

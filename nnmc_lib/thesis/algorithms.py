@@ -11,19 +11,20 @@ Apart from their error bars, they come to this::
 have. You needn't read it to follow the steps.
 """
 
+from nnmc_lib import costs
 from nnmc_lib.arguments import Seed, count
 from nnmc_lib.estimate import Estimate
 from nnmc_lib.estimator.fixed_budget import FixedBudget
 from nnmc_lib.execution.runner import Runner
 from nnmc_lib.models.problems import ODE
 from nnmc_lib.statistics.mean import Mean
-from nnmc_lib.surrogates.fitting import fit_to_runs, require_enough, solve_training_points
+from nnmc_lib.surrogates.fitting import Form, fit_to_runs, require_enough, solve_training_points
 from nnmc_lib.surrogates.stand_in import StandIn
 from nnmc_lib.surrogates.surrogate import Surrogate, require_surrogate
 from nnmc_lib.thesis.recipes import Recipe
 
-DEFAULT_TRAINING_SOLVES = 1024  # enough for a network without a recipe to learn Example 3
-# Such a network may stop training at this share of the average's own standard error, where its bias can't be seen.
+DEFAULT_TRAINING_SOLVES = 1024  # enough for a surrogate without a recipe to learn Example 3
+# Such a one may stop training at this share of the average's own standard error, where its bias can't be seen.
 NEGLIGIBLE_BIAS = 0.03
 
 
@@ -78,8 +79,8 @@ def nnmc(
     m
         How many solves to train on: by default the recipe's, or 1,024 without one.
     recipe
-        The network and its training, such as one from :func:`examples.settings`. Without it they are chosen from
-        the data.
+        The network and its training, such as one from :func:`examples.settings`. Without it the data choose a
+        polynomial or a network, as in :func:`fit_surrogate`.
     surrogate
         A network that is already trained, in place of ``m`` and ``recipe``.
 
@@ -112,7 +113,8 @@ def nnmc(
             with run.timed("checks"):
                 run.solver.require_stable()
             with run.timed("train"):  # step 2: train the network on them
-                surrogate = fit_to_runs(runner, runs, runner.layout, recipe, new=m, target=NEGLIGIBLE_BIAS / n**0.5)
+                aims = {"target": NEGLIGIBLE_BIAS / n**0.5, "seconds": costs.ample_search(m)}
+                surrogate = fit_to_runs(runner, runs, runner.layout, Form(recipe=recipe), new=m, **aims)
         network = StandIn(surrogate, runner)
         with run.timed("checks"):
             bias = run.bias(network, n)  # not in the thesis: measure how far the network's mean is off

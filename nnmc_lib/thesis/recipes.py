@@ -2,29 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
 from nnmc_lib.arguments import count, number
 from nnmc_lib.backend import import_keras
 
 LEAK = 0.01  # the thesis's slope; Keras's own default is steeper
-ACTIVATIONS = {
-    "linear": lambda z, xp: z,
-    "tanh": lambda z, xp: xp.tanh(z),
-    "relu": lambda z, xp: xp.maximum(z, 0),
-    "leaky_relu": lambda z, xp: xp.maximum(z, LEAK * z),
-}
-
+ACTIVATIONS = ("linear", "tanh", "relu", "leaky_relu")
 ADAM_EPSILON = 1e-8  # Kingma and Ba's
-
-type Layers = Sequence[tuple[Any, Any]]  # the kernel and the bias of each
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +64,7 @@ class Recipe:
 
     def __post_init__(self) -> None:
         choices = {
-            "activation": tuple(ACTIVATIONS),
+            "activation": ACTIVATIONS,
             "loss": ("mse", "mae"),
             "optimizer": ("adam", "momentum"),
         }
@@ -93,11 +82,7 @@ class Recipe:
 
     def build(self, inputs: int, outputs: int) -> Any:
         """The untrained Keras model."""
-        keras = import_keras()
-        hidden = keras_hidden_layers(self.hidden, self.activation)
-        return keras.Sequential(
-            [keras.Input((inputs,), dtype="float64"), *hidden, keras.layers.Dense(outputs, dtype="float64")]
-        )
+        return dense_model([inputs, *self.hidden, outputs], self.activation)
 
     def build_optimizer(self, steps: int) -> Any:
         """The Keras optimiser for a training of this many steps."""
@@ -110,82 +95,23 @@ class Recipe:
         return optimizers.Adam(schedule, beta_1=self.momentum, epsilon=ADAM_EPSILON)
 
 
-def keras_hidden_layers(widths: Sequence[int], activation: str) -> list[Any]:
-    keras = import_keras()
-    function = (lambda z: keras.activations.leaky_relu(z, LEAK)) if activation == "leaky_relu" else activation
-    return [keras.layers.Dense(width, activation=function, dtype="float64") for width in widths]
+def dense_model(widths: Sequence[int], activation: str) -> Any:
+    """With these numbers of inputs, of units in each hidden layer, and of outputs."""
+    keras, (inputs, *hidden, outputs) = import_keras(), widths
+    dense = partial(keras.layers.Dense, dtype="float64")
+    if activation == "leaky_relu":  # its slope can be set only on a layer of its own
+        layers = [part for width in hidden for part in (dense(width), keras.layers.LeakyReLU(LEAK, dtype="float64"))]
+    else:
+        layers = [dense(width, activation) for width in hidden]
+    return keras.Sequential([keras.Input((inputs,), dtype="float64"), *layers, dense(outputs)], name="dense")
 
 
-def train(
-    recipe: Recipe, training: tuple[Any, Any], validation: tuple[Any, Any], rng: np.random.Generator
-) -> tuple[Layers, dict[str, np.ndarray]]:
-    """The kernel and bias of every layer, the output layer too, and the losses by epoch."""
-    (samples, inputs), outputs = training[0].shape, training[1].shape[1]
-    widths, weights = [inputs, *recipe.hidden, outputs], list[np.ndarray]()
+def first_weights(widths: Sequence[int], rng: np.random.Generator) -> list[np.ndarray]:
+    """The kernel and the bias of each layer, between these numbers of units."""
+    weights = list[np.ndarray]()
     for fan_in, fan_out in pairwise(widths):
         limit = np.sqrt(6 / (fan_in + fan_out))  # Glorot and Bengio's, as in Keras
         # With zero biases every unit of the first layer would bend at the same point.
         bias = np.zeros(fan_out) if weights else rng.uniform(-limit, limit, fan_out)
         weights += [rng.uniform(-limit, limit, (fan_in, fan_out)), bias]
-    run = _trainer(recipe, samples, inputs, outputs)
-    best, losses, epochs = jax.device_get(run(weights, training, validation, jax.random.key(rng.integers(2**31))))
-    if not np.isfinite(losses[:epochs, 1]).any():
-        raise ValueError(f"Training diverged at learning_rate={recipe.learning_rate:g}. Use a smaller one.")
-    return list(zip(best[::2], best[1::2], strict=True)), {
-        "loss": losses[:epochs, 0],
-        "val_loss": losses[:epochs, 1],
-    }
-
-
-class EpochState(NamedTuple):
-    """What one epoch hands to the next."""
-
-    epoch: Any
-    state: Any  # the weights, and the optimiser's moments
-    best_weights: Any
-    best_loss: Any
-    best_epoch: Any
-    losses: Any  # a row for each epoch: on the training set, and on the validation set
-
-
-@lru_cache(maxsize=16)
-def _trainer(recipe: Recipe, samples: int, inputs: int, outputs: int) -> Any:
-    """What ``model.fit`` does with early stopping, as one compiled loop. Skip it on a first reading.
-
-    ``fit`` itself spends far longer between small epochs than in them.
-    """
-    batches = -(-samples // recipe.batch_size)
-    batch_size = samples // batches
-    model, optimizer = recipe.build(inputs, outputs), recipe.build_optimizer(batches * recipe.epochs)
-    optimizer.build(model.trainable_variables)
-    keras_loss, fresh_moments = import_keras().losses.get(recipe.loss), [v.value for v in optimizer.variables]
-
-    def loss(weights: list[Array], x: Array, y: Array) -> Array:
-        return keras_loss(y, model.stateless_call(weights, [], x)[0]).mean()
-
-    def run(weights: list[Array], training: Any, validation: Any, key: Array) -> Any:
-        def step(state: Any, rows: Array) -> tuple[Any, Array]:
-            weights, moments = state
-            value, gradient = jax.value_and_grad(loss)(weights, training[0][rows], training[1][rows])
-            return optimizer.stateless_apply(moments, gradient, weights), value
-
-        def epoch(now: EpochState) -> EpochState:
-            order = jax.random.permutation(jax.random.fold_in(key, now.epoch), samples)[: batches * batch_size]
-            state, batch_losses = lax.scan(step, now.state, order.reshape(batches, batch_size))
-            validation_loss = loss(state[0], *validation)
-            best = jax.tree.map(
-                lambda new, old: jnp.where(validation_loss < now.best_loss, new, old),
-                (state[0], validation_loss, now.epoch),
-                (now.best_weights, now.best_loss, now.best_epoch),
-            )
-            losses = now.losses.at[now.epoch].set(jnp.stack([batch_losses.mean(), validation_loss]))
-            return EpochState(now.epoch + 1, state, best[0], best[1], best[2], losses)
-
-        def goes_on(now: EpochState) -> Array:
-            return (now.epoch < recipe.epochs) & (now.epoch - now.best_epoch <= recipe.patience)
-
-        start = EpochState(0, (weights, fresh_moments), weights, jnp.inf, 0, jnp.zeros((recipe.epochs, 2)))
-        end = lax.while_loop(goes_on, epoch, start)
-        return end.best_weights, end.losses, end.epoch
-
-    return jax.jit(run)
+    return weights

@@ -2,17 +2,19 @@
 
 from nnmc_lib.estimator.methods.base import Method
 from nnmc_lib.estimator.methods.collocation import Collocation
-from nnmc_lib.estimator.methods.network import FittedNetwork
+from nnmc_lib.estimator.methods.regression import Regression
 from nnmc_lib.estimator.samplers import RandomPoints, SobolPoints
+from nnmc_lib.surrogates.expansion import POLYNOMIAL, SPARSE_GRID
+from nnmc_lib.surrogates.network import NETWORK
 
 QMC = Method("qmc", SobolPoints)  # with which ``auto`` begins
-NETWORK = FittedNetwork("network")  # under which a surrogate that the user gives is reported
+# A result names its method by the kind of surrogate that gave it.
+BY_KIND = {SPARSE_GRID: Collocation("collocation"), POLYNOMIAL: Regression(POLYNOMIAL), NETWORK: Regression(NETWORK)}
 ENUMERATION = Method("enumeration")  # never asked for: the policy lists the cases where that is quicker
 
 # ``auto`` tries the methods that fit a surrogate in this order.
 METHODS: list[Method] = [
     Method("mc", RandomPoints),
     QMC,
-    Collocation("collocation"),
-    NETWORK,
+    *BY_KIND.values(),
 ]

@@ -20,7 +20,7 @@ from nnmc_lib.surrogates.selection import MOST_ROWS, Fitted
 
 # All of these were set by trial on the benchmark's tuning problems.
 ENOUGH = 2.0  # with a residual of this many tolerances, the fewest samples meet the goal
-TRAINING_SHARE = 0.4  # of the time that sampling would still take, for all fits together
+TRAINING_SHARE = 0.4  # of the time that sampling would still take for all fits together; and of what is left, for one
 RUNS_PER_INPUT, FIRST_OWN_RUNS = 200, (512, 2048)  # for a first fit to points of its own
 OWN_RUNS_SHARE = 0.25  # the most of the remaining solves that such points may take
 MORE_RUNS, MORE_TIME = 1.9, 4  # a fit is repeated with about twice the runs, or four times the time
@@ -56,9 +56,10 @@ class FitPlan:
         own_points = budget.solve_seconds < costs.CHEAP_FOR_TRAINING and affordable
         runs = wanted if own_points else min(situation.runs, MOST_ROWS)
         share = TRAINING_SHARE * forecast.seconds_to_go(best.solving, budget) - fits.seconds
+        left = TRAINING_SHARE * (costs.MOST_FITTING - fits.seconds)
         spare_samples = max(costs.NEGLIGIBLE / budget.sample_seconds, FEWEST_SAMPLES)
         target = ENOUGH * (spare_samples / FEWEST_SAMPLES) ** 0.5
-        return FitPlan(runs, own_points, min(share, costs.ample_training(runs)), target)
+        return FitPlan(runs, own_points, min(share, costs.ample_search(runs), left), target)
 
     def is_promising(self, situation: Situation, best: CandidateReport) -> bool:
         """Whether there is enough that is new for a fit to do better than the last, and budget left to use it."""
@@ -92,6 +93,7 @@ class FitRequest:
     tolerance: np.ndarray  # in each component of the output: the unit of a fit's errors
     payoff: costs.Payoff
     stream: Stream
+    earlier: Fitted | None  # the last fit of this call
 
 
 @dataclass(frozen=True)

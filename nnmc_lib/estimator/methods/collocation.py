@@ -10,7 +10,7 @@ from nnmc_lib.estimator.methods.base import ENOUGH, FitRequest, SurrogateMethod
 from nnmc_lib.estimator.reports import CandidateReport, Situation
 from nnmc_lib.inputs.space import InputSpace
 from nnmc_lib.surrogates.collocation import collocate
-from nnmc_lib.surrogates.selection import LAYER_OUTPUTS, Fitted
+from nnmc_lib.surrogates.selection import NETWORK_OUTPUTS, Fitted
 
 MOST_INPUTS = 50  # beyond this, finding a grid's next nodes takes longer than training a network
 
@@ -43,7 +43,7 @@ class Collocation(SurrogateMethod):
             request.solver,
             request.space,
             request.coordinates,
-            request.memory.training_set(KNOWN_RUNS)[0],
+            request.memory.training_set(KNOWN_RUNS),
             unit=request.tolerance,
             # Half of what would do, since the grid's own guess of its error is less sure than validation.
             target=ENOUGH / 2 * (forecast.fewest_samples(budget) / FEWEST_SAMPLES) ** 0.5,
@@ -57,6 +57,6 @@ class Collocation(SurrogateMethod):
         situation, budget = request.situation, request.situation.budget
         runs = STALLED_NETWORK_RUNS * situation.runs if situation.fits.methods else NETWORK_RUNS
         networks = costs.NETWORK_TRAINING + runs * budget.solve_seconds
-        if situation.outputs > LAYER_OUTPUTS and not situation.fits.methods:
+        if situation.outputs > NETWORK_OUTPUTS and not situation.fits.methods:
             networks *= MANY_OUTPUTS_FACTOR
         return min(forecast.seconds_to_go(request.best.solving, budget), networks)

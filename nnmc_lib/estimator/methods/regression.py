@@ -1,4 +1,4 @@
-"""``method="network"``: polynomials and hidden layers, fitted to scattered solves."""
+"""``method="polynomial"`` and ``method="network"``: a surrogate that is fitted to scattered solves."""
 
 import numpy as np
 
@@ -10,31 +10,35 @@ from nnmc_lib.inputs.points import sobol_points
 from nnmc_lib.inputs.space import InputSpace
 from nnmc_lib.streams import Purpose
 from nnmc_lib.surrogates.coordinates import too_many_inputs
-from nnmc_lib.surrogates.selection import Fitted, fit_network
-from nnmc_lib.surrogates.surrogate import Runs
+from nnmc_lib.surrogates.runs import Runs
+from nnmc_lib.surrogates.selection import Fitted, choose_fit
 
 
-class FittedNetwork(SurrogateMethod):
-    """It can train on the solves that the call has made anyway, so it wastes none."""
+class Regression(SurrogateMethod):
+    """It can train on the solves that the call has made anyway, so it wastes none.
+
+    Its name is the kind that it fits if the user asks for it. For ``auto`` it fits whichever kind pays.
+    """
 
     def refusal(self, space: InputSpace) -> str | None:
         return too_many_inputs(space)
 
     def fit(self, request: FitRequest) -> Fitted:
         plan, number = request.plan, len(request.situation.fits.methods)
-        runs, weights = self._own_runs(request, number) if plan.own_points else request.memory.training_set(plan.runs)
-        return fit_network(
+        runs = self._own_runs(request, number) if plan.own_points else request.memory.training_set(plan.runs)
+        return choose_fit(
             runs,
             request.coordinates,
             request.stream.child(Purpose.TRAINING_CHOICES, number).generator(),
             unit=request.tolerance,
             target=plan.target,
             seconds=max(plan.seconds, costs.LEAST_FIT),
-            weights=weights,
             payoff=request.payoff,
+            kind=self.name if request.situation.needs_surrogate else None,
+            earlier=request.earlier,
         )
 
-    def _own_runs(self, request: FitRequest, number: int) -> tuple[Runs, np.ndarray]:
+    def _own_runs(self, request: FitRequest, number: int) -> Runs:
         """Points that crowd towards the edges and tails, where a fit to even points is at its worst."""
         space = request.space
         unit = sobol_points(space.dimension, request.stream.child(Purpose.TRAINING_POINTS, number), request.plan.runs)
@@ -45,4 +49,4 @@ class FittedNetwork(SurrogateMethod):
         values = space.transform(unit)
         outputs = request.solver.roughly(values, weights)
         solved = ~np.isnan(outputs[:, 0])
-        return Runs(values, outputs)[solved], weights[solved]
+        return Runs(values, outputs, weights)[solved]

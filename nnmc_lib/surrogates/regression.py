@@ -1,4 +1,4 @@
-"""A network's linear head: which polynomials it needs, found by greedy least squares and validation."""
+"""Which products of polynomials a fit needs, found by greedy least squares and validation."""
 
 from dataclasses import dataclass
 
@@ -35,7 +35,7 @@ class Fit:
     score: float  # the validation error, plus what an ill-conditioned fit may hide between the points
 
 
-class Head:
+class Regression:
     """Least squares of ``targets`` on products of the polynomials in ``table``.
 
     The first ``training`` rows fit and the others validate. ``weights`` multiply the rows.
@@ -83,7 +83,7 @@ class Head:
         return best
 
     def coefficients(self, exponents: np.ndarray) -> np.ndarray:
-        """The head for these products, fitted to the validation rows too."""
+        """Those of these products, fitted to the validation rows too."""
         columns = self._columns(exponents)
         factor = self._cholesky(columns @ columns.T), True
         solution = linalg.cho_solve(factor, columns @ self.targets)

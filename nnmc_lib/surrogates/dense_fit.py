@@ -1,0 +1,79 @@
+"""A dense network of the largest size that the runs can determine, for a few inputs with no hidden structure.
+
+Each input first passes through one or two learnt polynomial curves, and two tanh layers follow. The curves cost
+few weights, and let the layers see 1/k or log k where the model depends on that.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnmc_lib import costs, networks
+from nnmc_lib.backend import import_keras
+from nnmc_lib.surrogates import marquardt
+from nnmc_lib.surrogates.marquardt import Aim, Data, Trained
+from nnmc_lib.surrogates.network import read
+
+# All of these were set by trial on the benchmark's tuning problems.
+TYPICAL_STEPS = 100
+WIDTHS_BY_DEGREE = {2: (3, 4, 6), 4: (6, 8, 10, 12), 5: (6, 8, 10, 12, 14, 16, 20, 24, 28)}  # of the curves
+FEW_INPUTS = 8  # with more, a second curve gains more than width does
+WEIGHTS_PER_ROW = 0.6  # more than this would fit the noise
+TAPER = 0.3  # each higher degree has this much smaller a scale, and so moves more slowly
+
+
+class Shape(NamedTuple):
+    """The sizes of its parts."""
+
+    inputs: int
+    degree: int
+    curves: int
+    width: int
+    outputs: int
+
+    @property
+    def weights(self) -> int:
+        d, w, m = self.inputs, self.width, self.outputs
+        return self.degree * d * (self.curves + m) + (self.curves * d + w + 2) * w + (w + 1) * m
+
+    def typical_seconds(self, rows: int) -> float:
+        return costs.TRAINING_COMPILATION + TYPICAL_STEPS * costs.marquardt_step(self.weights, rows * self.outputs)
+
+
+def choose_shape(inputs: int, outputs: int, rows: int, seconds: float) -> Shape | None:
+    """The largest that the data can determine and the time can train, if there is one."""
+    shapes = [
+        Shape(inputs, degree, 1 + (degree == max(WIDTHS_BY_DEGREE) and inputs > FEW_INPUTS), width, outputs)
+        for degree, widths in WIDTHS_BY_DEGREE.items()
+        for width in widths
+    ]
+    affordable = [
+        shape
+        for shape in shapes
+        if shape.weights <= WEIGHTS_PER_ROW * rows * outputs**0.5 and shape.typical_seconds(rows) <= seconds
+    ]
+    return max(affordable, key=lambda shape: (shape.curves, shape.weights), default=None)
+
+
+def fit(shape: Shape, data: Data, aim: Aim, rng: np.random.Generator) -> Trained:
+    """``data.x`` is a table of polynomials."""
+    model, taper = _build(shape, rng), TAPER ** np.arange(shape.degree)
+    scales = {"curves": taper[:, None, None], "shortcut": np.repeat(taper, shape.inputs)[:, None]}
+    return marquardt.train(
+        model,
+        data._replace(x=read(data.x, (shape.degree, shape.inputs))),
+        aim,
+        scales=[scales.get(layer.name, 1) for layer in model.layers for _ in layer.trainable_variables],
+    )
+
+
+def _build(shape: Shape, rng: np.random.Generator) -> Any:
+    """The curves start as the inputs' lowest polynomials. A shortcut adds polynomials of each input to the output."""
+    keras, options = import_keras(), {"kernel_initializer": "zeros", "dtype": "float64"}
+    polynomials = keras.Input((shape.degree, shape.inputs), dtype="float64")
+    curves = keras.layers.EinsumDense("bkd,kcd->bcd", (shape.curves, shape.inputs), name="curves", **options)
+    layers = networks.dense((shape.curves, shape.inputs), shape.outputs, widths=[shape.width] * 2, rng=rng)
+    shortcut = keras.layers.Dense(shape.outputs, use_bias=False, name="shortcut", **options)
+    parts = [layers(curves(polynomials)), shortcut(keras.layers.Flatten(dtype="float64")(polynomials))]
+    curves.kernel.assign(np.eye(shape.degree, shape.curves)[:, :, None].repeat(shape.inputs, 2))
+    return keras.Model(polynomials, keras.layers.Add(dtype="float64")(parts), name="dense")

@@ -1,0 +1,108 @@
+"""Trains a Keras model by one of Keras's optimisers, on minibatches, with early stopping.
+
+It does what ``model.fit`` does, as a compiled loop. ``fit`` itself spends far longer between small epochs than in them.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from nnmc_lib.backend import compile_once
+from nnmc_lib.surrogates.network import predict, variables_of
+
+STRETCHES = 50  # into which the epochs are cut, since Ctrl-C is noticed only between them
+
+
+class Schedule(NamedTuple):
+    """How long to train. Batches are made equal in size."""
+
+    epochs: int
+    batch_size: int
+    patience: int  # epochs without a lower validation loss
+
+    def batches(self, samples: int) -> int:
+        return -(-samples // self.batch_size)
+
+
+class EpochState(NamedTuple):
+    """What one epoch hands to the next."""
+
+    epoch: Any
+    state: Any  # the model's trainable and other variables, and the optimiser's moments
+    best_variables: Any
+    best_loss: Any
+    best_epoch: Any
+    losses: Any  # a row for each epoch: on the training set, and on the validation set
+
+
+def train(
+    model: Any,
+    optimizer: Any,
+    loss: Any,
+    schedule: Schedule,
+    training: tuple[np.ndarray, np.ndarray],
+    validation: tuple[np.ndarray, np.ndarray],
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """The model keeps the variables that validated best. Returns the two losses of each epoch."""
+    optimizer.build(model.trainable_variables)
+    variables, moments = variables_of(model), [variable.value for variable in optimizer.variables]
+    first, losses = np.int64(0), np.zeros((schedule.epochs, 2))
+    now = EpochState(first, (*variables, moments), variables, np.float64(np.inf), first, losses)
+    data = jax.device_put((training, validation, jax.random.key(rng.integers(2**31))))
+    run = compile_once(lambda *arguments: _run(model, optimizer, loss, schedule, *arguments), now, first, *data)
+    for last in np.linspace(0, schedule.epochs, STRETCHES + 1).astype(int)[1:]:
+        now = jax.block_until_ready(run(now, last, *data))
+    losses = np.asarray(now.losses)[: int(now.epoch)]
+    if not np.isfinite(losses[:, 1]).any():
+        raise ValueError("Training diverged. Use a smaller learning_rate.")
+    for own, best in zip((model.trainable_variables, model.non_trainable_variables), now.best_variables, strict=True):
+        for variable, value in zip(own, best, strict=True):
+            variable.assign(value)
+    return losses
+
+
+def _run(
+    model: Any,
+    optimizer: Any,
+    loss: Any,
+    schedule: Schedule,
+    start: EpochState,
+    last: Array,
+    training: Any,
+    validation: Any,
+    key: Array,
+) -> EpochState:
+    """The epochs up to the ``last``, or until patience runs out."""
+    samples = len(training[0])
+    batches = schedule.batches(samples)
+
+    def batch_loss(trainable: Any, fixed: Any, x: Array, y: Array) -> tuple[Array, Any]:
+        """Layers such as dropout act only here, and they change the other variables."""
+        outputs, fixed, penalties = model.stateless_call(trainable, fixed, x, training=True, return_losses=True)
+        return loss(y, outputs.reshape(y.shape)).mean() + sum(penalties), fixed
+
+    def step(state: Any, rows: Array) -> tuple[Any, Array]:
+        trainable, fixed, moments = state
+        x, y = (part[rows] for part in training)
+        (value, fixed), gradient = jax.value_and_grad(batch_loss, has_aux=True)(trainable, fixed, x, y)
+        trainable, moments = optimizer.stateless_apply(moments, gradient, trainable)
+        return (trainable, fixed, moments), value
+
+    def epoch(now: EpochState) -> EpochState:
+        order = jax.random.permutation(jax.random.fold_in(key, now.epoch), samples)[: samples - samples % batches]
+        state, batch_losses = lax.scan(step, now.state, order.reshape(batches, -1))
+        validation_loss = loss(validation[1], predict(model, state[:2], validation[0])).mean().astype(float)
+        best = jax.tree.map(
+            lambda new, old: jnp.where(validation_loss < now.best_loss, new, old),
+            (state[:2], validation_loss, now.epoch),
+            (now.best_variables, now.best_loss, now.best_epoch),
+        )
+        losses = now.losses.at[now.epoch].set(jnp.stack([batch_losses.mean(), validation_loss]))
+        return EpochState(now.epoch + 1, state, best[0], best[1], best[2], losses)
+
+    goes_on = lambda now: (now.epoch < last) & (now.epoch - now.best_epoch <= schedule.patience)
+    return lax.while_loop(goes_on, epoch, start)
