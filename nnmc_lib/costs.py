@@ -100,7 +100,7 @@ def marquardt_step(weights: int, residuals: int) -> float:
 
 def epoch(evaluation: float, rows: int, batch_size: int) -> float:
     """Of minibatch training, for a network that takes ``evaluation`` at one point."""
-    return rows * (3 * evaluation + 1e-4 / batch_size)
+    return rows * (6 * evaluation + 3e-4 / batch_size)
 
 
 def brief_fit(rows: int) -> float:

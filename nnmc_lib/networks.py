@@ -67,14 +67,17 @@ def convolutional(
     inputs: Shape,
     outputs: int = 1,
     *,
-    filters: Sequence[int] = (8, 16, 32, 32),
+    filters: Sequence[int] = (16, 16, 16, 16),
+    average: bool = True,
     activation: Any = "silu",
     dtype: str = "float32",
     rng: Seed = 0,
 ) -> Any:
     """For a field on a grid of one, two or three dimensions, whose shape is ``inputs``.
 
-    Each entry of ``filters`` is a convolution that halves the grid, and a linear output layer reads the last.
+    Each entry of ``filters`` is a convolution that halves the grid, and a linear output layer reads the last. With
+    ``average`` it reads only each filter's mean over the grid, which suits an output of the whole field, such as a flux.
+    Turn that off for an output at one place.
 
     Examples
     --------
@@ -84,11 +87,12 @@ def convolutional(
     layers, grid = import_keras().layers, _shape(inputs)
     if len(grid) > 3:
         raise ValueError(f"A convolution needs a grid of one, two or three dimensions, got the shape {grid}.")
-    kind = (layers.Conv1D, layers.Conv2D, layers.Conv3D)[len(grid) - 1]
+    kind = getattr(layers, f"Conv{len(grid)}D")
     # A window of 4 at a stride of 2 covers each cell equally often.
     options = {"strides": 2, "padding": "same", "activation": activation, "kernel_initializer": "zeros", "dtype": dtype}
     convolutions = [kind(number, 4, **options) for number in _sizes("filters", filters)]
-    stack = [layers.Reshape((*grid, 1), dtype=dtype), *convolutions, _flatten(dtype), _output(outputs, dtype)]
+    last = getattr(layers, f"GlobalAveragePooling{len(grid)}D")(dtype=dtype) if average else _flatten(dtype)
+    stack = [layers.Reshape((*grid, 1), dtype=dtype), *convolutions, last, _output(outputs, dtype)]
     return _assemble("convolutional", grid, stack, dtype, rng)
 
 

@@ -18,7 +18,7 @@ def counted(func, distribution, **options):
     return of_x(lambda x: seen.extend(x) or func(x), distribution, **options), seen
 
 
-@pytest.mark.parametrize("method", ["auto", "mc", "qmc", "collocation", "network"])
+@pytest.mark.parametrize("method", ["auto", "mc", "qmc", "collocation", "polynomial", "network"])
 def test_every_method_solves_the_epidemic(method):
     rtol = 2e-3 if method == "mc" else 1e-4
     mean = expectation(epidemic(), rtol=rtol, method=method, rng=0)
@@ -74,7 +74,7 @@ def test_every_solve_is_counted_and_none_trains_and_measures():
     assert not trained & {row.tobytes() for row in seen[-512:]}
 
 
-@pytest.mark.parametrize("method", ["auto", "mc", "qmc", "collocation", "network"])
+@pytest.mark.parametrize("method", ["auto", "mc", "qmc", "collocation", "polynomial", "network"])
 @pytest.mark.parametrize("limit", [100, 700])
 def test_max_solves_is_a_hard_cap_that_gets_used(method, limit):
     model, seen = counted(lambda x: abs(x.sum(1) - 1), cube(2), cost=1e-3)
@@ -284,7 +284,7 @@ def test_a_misspelt_option_is_named():
 def test_limits_are_refused_quickly():
     with pytest.raises(ValueError, match="Collocation"):
         expectation(of_x(np.sum, cube(60)), method="collocation")
-    with pytest.raises(ValueError, match="surrogate takes"):
+    with pytest.raises(ValueError, match="takes from 1 to 500"):
         expectation(of_x(np.sum, cube(600)), method="network")
     with pytest.raises(ValueError, match="limit"):
         of_x(np.sum, cube(20_000))

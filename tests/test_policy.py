@@ -42,9 +42,10 @@ def test_an_error_that_is_not_a_number_is_never_success(excess):
 
 def test_the_term_that_gains_most_per_second_grows():
     free = lambda excess, seconds: term(excess, 2048, seconds, solved=False)
-    assert decide(situation(candidate(term(2), free(1, 1e-7)))).term == 1
-    assert decide(situation(candidate(term(2), free(1, 1.0)))).term == 0
-    assert decide(situation(candidate(term(2), free(0.01, 1e-7)))).term == 0
+    assert decide(situation(candidate(term(0.99), free(0.5, 1e-7)))).term == 1
+    assert decide(situation(candidate(term(0.99), free(0.5, 1.0)))).term == 0
+    assert decide(situation(candidate(term(0.99), free(0.02, 1e-7)))).term == 0
+    assert decide(situation(candidate(term(2), free(1, 1e-7)))).term == 0  # which must grow whatever the other does
 
 
 def test_a_third_term_needs_no_new_rule():
@@ -80,12 +81,12 @@ def test_the_candidate_that_will_finish_first_goes_on():
 def test_a_surrogate_is_fitted_only_when_there_is_a_long_way_to_go():
     chosen = lambda cost, excess: decide(situation(candidate(term(excess, seconds=cost)), cost=cost), FITTERS)
     assert isinstance(chosen(1, 1.5), Grow)
-    assert chosen(1, 100).method.name == "network"
+    assert chosen(1, 100).method.name == "polynomial"
     assert chosen(1e-4, 100).method.name == "collocation"
 
 
 def test_a_fit_is_repeated_only_with_more_runs():
-    fits = FitHistory(methods=("network",), last_runs=512, last_seconds=2)
+    fits = FitHistory(methods=("network",), last_runs=512, last_seconds=13)
     far = candidate(term(100))
     assert isinstance(decide(situation(far, fits=fits), FITTERS), Grow)
     assert isinstance(decide(situation(far, fits=fits, runs=1024), FITTERS), Fit)

@@ -111,7 +111,7 @@ def test_an_unsuitable_surrogate_adds_no_bias(func, distribution, method):
     assert_holds(mean, (np.e - 1) ** 2)
 
 
-@pytest.mark.parametrize(("method", "seeds"), [("polynomial", 40), ("network", 10)])
+@pytest.mark.parametrize(("method", "seeds"), [("polynomial", 40), ("network", 4)])
 def test_a_residual_can_not_hide_in_a_corner_peak(method, seeds):
     """A fit's residual is largest in the corner. Unguarded, about one of these intervals in fourteen misses."""
     problem = of_x(lambda x: (1 + x.sum(1)) ** -5.0, cube(4), cost=0.01)

@@ -167,12 +167,12 @@ def allocate(situation: Situation, index: int) -> Grow | None:
 def _gains(candidate: CandidateReport) -> dict[int, float]:
     """Of the terms worth growing. Doubling one removes about rate * excess, and takes as long as it has so far."""
     major = MINOR_SHARE * max(candidate.sampling, 1)
-    if candidate.solving.excess > 1:  # the solves must grow in any case, and a better surrogate may come of them
-        major = math.inf
+    # If the solves must grow in any case, a surrogate's mean waits: they may yet train a better one.
+    waits = lambda term: not term.solved and candidate.solving.excess > 1
     return {
         number: min(term.excess, forecast.VAST) * term.rate / term.seconds_spent
         for number, term in enumerate(candidate.terms)
-        if term is candidate.solving or (term.excess > major and candidate.excess > 1)
+        if term is candidate.solving or (term.excess > major and candidate.excess > 1 and not waits(term))
     }
 
 

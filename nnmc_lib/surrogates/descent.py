@@ -1,8 +1,9 @@
 """Trains a Keras model by one of Keras's optimisers, on minibatches, with early stopping.
 
-It does what ``model.fit`` does, as a compiled loop. ``fit`` itself spends far longer between small epochs than in them.
+It does what ``model.fit`` does. ``fit`` itself spends far longer between small epochs than in them.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from nnmc_lib.backend import compile_once
+from nnmc_lib.models.arrays import PythonLoops
 from nnmc_lib.surrogates.network import predict, variables_of
 
 STRETCHES = 50  # into which the epochs are cut, since Ctrl-C is noticed only between them
@@ -46,14 +48,24 @@ def train(
     training: tuple[np.ndarray, np.ndarray],
     validation: tuple[np.ndarray, np.ndarray],
     rng: np.random.Generator,
+    *,
+    fused: bool,
 ) -> np.ndarray:
-    """The model keeps the variables that validated best. Returns the two losses of each epoch."""
+    """The model keeps the variables that validated best. Returns the two losses of each epoch.
+
+    With ``fused`` the loops are compiled too. That suits thousands of tiny epochs, but on a CPU it makes a
+    convolution's gradient nine times slower.
+    """
     optimizer.build(model.trainable_variables)
     variables, moments = variables_of(model), [variable.value for variable in optimizer.variables]
     first, losses = np.int64(0), np.zeros((schedule.epochs, 2))
     now = EpochState(first, (*variables, moments), variables, np.float64(np.inf), first, losses)
     data = jax.device_put((training, validation, jax.random.key(rng.integers(2**31))))
-    run = compile_once(lambda *arguments: _run(model, optimizer, loss, schedule, *arguments), now, first, *data)
+    parts = partial(_step, model, optimizer, loss), partial(_end_epoch, model, loss)
+    if fused:
+        run = compile_once(partial(_run, lax, *parts, schedule), now, first, *data)
+    else:
+        run = partial(_run, PythonLoops, *map(jax.jit, parts), schedule)
     for last in np.linspace(0, schedule.epochs, STRETCHES + 1).astype(int)[1:]:
         now = jax.block_until_ready(run(now, last, *data))
     losses = np.asarray(now.losses)[: int(now.epoch)]
@@ -66,9 +78,9 @@ def train(
 
 
 def _run(
-    model: Any,
-    optimizer: Any,
-    loss: Any,
+    flow: Any,
+    step: Any,
+    end_epoch: Any,
     schedule: Schedule,
     start: EpochState,
     last: Array,
@@ -80,29 +92,34 @@ def _run(
     samples = len(training[0])
     batches = schedule.batches(samples)
 
-    def batch_loss(trainable: Any, fixed: Any, x: Array, y: Array) -> tuple[Array, Any]:
-        """Layers such as dropout act only here, and they change the other variables."""
-        outputs, fixed, penalties = model.stateless_call(trainable, fixed, x, training=True, return_losses=True)
-        return loss(y, outputs.reshape(y.shape)).mean() + sum(penalties), fixed
-
-    def step(state: Any, rows: Array) -> tuple[Any, Array]:
-        trainable, fixed, moments = state
-        x, y = (part[rows] for part in training)
-        (value, fixed), gradient = jax.value_and_grad(batch_loss, has_aux=True)(trainable, fixed, x, y)
-        trainable, moments = optimizer.stateless_apply(moments, gradient, trainable)
-        return (trainable, fixed, moments), value
-
     def epoch(now: EpochState) -> EpochState:
         order = jax.random.permutation(jax.random.fold_in(key, now.epoch), samples)[: samples - samples % batches]
-        state, batch_losses = lax.scan(step, now.state, order.reshape(batches, -1))
-        validation_loss = loss(validation[1], predict(model, state[:2], validation[0])).mean().astype(float)
-        best = jax.tree.map(
-            lambda new, old: jnp.where(validation_loss < now.best_loss, new, old),
-            (state[:2], validation_loss, now.epoch),
-            (now.best_variables, now.best_loss, now.best_epoch),
-        )
-        losses = now.losses.at[now.epoch].set(jnp.stack([batch_losses.mean(), validation_loss]))
-        return EpochState(now.epoch + 1, state, best[0], best[1], best[2], losses)
+        state, batch_losses = flow.scan(partial(step, training), now.state, order.reshape(batches, -1))
+        return end_epoch(now._replace(state=state), batch_losses, validation)
 
     goes_on = lambda now: (now.epoch < last) & (now.epoch - now.best_epoch <= schedule.patience)
-    return lax.while_loop(goes_on, epoch, start)
+    return flow.while_loop(goes_on, epoch, start)
+
+
+def _step(model: Any, optimizer: Any, loss: Any, training: Any, state: Any, rows: Array) -> tuple[Any, Array]:
+    (trainable, fixed, moments), (x, y) = state, (part[rows] for part in training)
+
+    def batch_loss(trainable: Any) -> tuple[Array, Any]:
+        """Layers such as dropout act only here, and they change the other variables."""
+        outputs, changed, penalties = model.stateless_call(trainable, fixed, x, training=True, return_losses=True)
+        return loss(y, outputs.reshape(y.shape)).mean() + sum(penalties), changed
+
+    (value, changed), gradient = jax.value_and_grad(batch_loss, has_aux=True)(trainable)
+    trainable, moments = optimizer.stateless_apply(moments, gradient, trainable)
+    return (trainable, changed, moments), value
+
+
+def _end_epoch(model: Any, loss: Any, now: EpochState, batch_losses: Array, validation: Any) -> EpochState:
+    validation_loss = loss(validation[1], predict(model, now.state[:2], validation[0])).mean().astype(float)
+    best = jax.tree.map(
+        lambda new, old: jnp.where(validation_loss < now.best_loss, new, old),
+        (now.state[:2], validation_loss, now.epoch),
+        (now.best_variables, now.best_loss, now.best_epoch),
+    )
+    losses = now.losses.at[now.epoch].set(jnp.stack([batch_losses.mean(), validation_loss]))
+    return EpochState(now.epoch + 1, now.state, best[0], best[1], best[2], losses)

@@ -84,8 +84,8 @@ def fit_surrogate(
         RK4's step. Without it an ODE is solved to about a millionth of the output's spread, and the checks of
         that add to ``Surrogate.solves``.
     method
-        ``"polynomial"``, ``"network"``, or ``"auto"`` for whichever validates better. Validation also chooses the
-        polynomial's terms, and the network's directions, features and width.
+        ``"polynomial"``, ``"network"``, or ``"auto"`` for a network only if it halves the polynomial's error.
+        Validation chooses the polynomial's terms, and the network's directions, features and width.
     model
         A Keras model of your own, of which a copy is trained. It gets one array: the standardised random inputs, in
         their own shape if there is just one, and otherwise flattened and joined in order. It must give one number

@@ -50,7 +50,7 @@ def train_by_recipe(
     model.set_weights(recipes.first_weights([width, *recipe.hidden, len(unit)], rng))
     optimizer = recipe.build_optimizer(schedule.batches(len(x) - validating) * recipe.epochs)
     sets = (x[validating:], y[validating:]), (x[:validating], y[:validating])
-    losses = descent.train(model, optimizer, import_keras().losses.get(recipe.loss), schedule, *sets, rng)
+    losses = descent.train(model, optimizer, import_keras().losses.get(recipe.loss), schedule, *sets, rng, fused=True)
     decoder = Decoder(centre, np.diag(unit), np.zeros(len(unit), bool), np.zeros(len(unit)))
     return Network(model, Expansion.zero(coordinates, decoder)), _history(losses)
 
@@ -127,7 +127,7 @@ def _descend(model: Any, x: np.ndarray, y: np.ndarray, n: int, epochs: int, rng:
     )
     optimizer = model.optimizer if model.compiled else keras.optimizers.AdamW(rate, weight_decay=WEIGHT_DECAY)
     loss = keras.losses.get(getattr(model, "loss", None) or "mse")
-    return descent.train(model, optimizer, loss, schedule, (x[:n], y[:n]), (x[n:], y[n:]), rng)
+    return descent.train(model, optimizer, loss, schedule, (x[:n], y[:n]), (x[n:], y[n:]), rng, fused=False)
 
 
 def _is_skewed(outputs: np.ndarray) -> np.ndarray:

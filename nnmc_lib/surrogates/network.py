@@ -1,6 +1,7 @@
 """A neural network as a surrogate: a Keras model with hidden layers, on top of a polynomial."""
 
 import math
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -63,7 +64,9 @@ class Network:
 
     @property
     def size(self) -> str:
-        parts = [f"{self.model.name}, {self.model.count_params():,} weights"]
+        # Keras names a model after its class unless told otherwise, with a number that depends on what ran before.
+        name = re.sub(r"_\d+$", "", self.model.name)
+        parts = [f"{name}, {self.model.count_params():,} weights"]
         if self.directions is not None:
             parts.append(f"{(count := self.directions.shape[1])} direction{'s' * (count > 1)}")
         if self.degree > 1:

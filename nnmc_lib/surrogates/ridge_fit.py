@@ -102,11 +102,9 @@ class RidgeSearch:
         weights, known = model.get_weights(), 0
         if earlier is not None:
             share = NEW_WEIGHTS if residual is None else min(NEW_WEIGHTS, residual.std())
-            weights, known = (
-                [_inherit(*pair, share) for pair in zip(weights, earlier.get_weights(), strict=True)],
-                Shape.of(earlier).directions,
-            )
-            weights[0][len(earlier.weights[0].value) :] = 0
+            weights = [_inherit(*pair, share) for pair in zip(weights, earlier.get_weights(), strict=True)]
+            features, known = earlier.weights[0].shape
+            weights[0][features:] = 0
         if known < shape.directions:
             unexplained = (data.y if residual is None else residual) * data.weights[:, None] ** 2
             weights[0][:, -1] = next_direction(data.x, unexplained, weights[0][:, :known], data.training)

@@ -1,5 +1,6 @@
 """Chooses a surrogate for scattered runs: a polynomial, or a network if that repays its training."""
 
+import logging
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,8 @@ from nnmc_lib.surrogates.network import NETWORK, Approximation, Network
 from nnmc_lib.surrogates.polynomial_fit import PolynomialFit, Trial
 from nnmc_lib.surrogates.ridge_fit import RidgeSearch
 from nnmc_lib.surrogates.runs import Runs
+
+logger = logging.getLogger(__name__)
 
 MOST_ROWS = 16384  # with more, a fit takes minutes
 NETWORK_OUTPUTS = 4  # a network learns the leading components, and the polynomial under it the rest
@@ -63,13 +66,18 @@ def choose_fit(
     best, closest = polynomials.best_and_closest()
     approximation: Approximation = polynomials.expansion(best, final=True)
     history, training_seconds = best.regression.history, 0.0
-    seconds -= polynomials.seconds
+    seconds = max(seconds - polynomials.seconds, costs.NETWORK_TRAINING * (kind == NETWORK))
     if kind == NETWORK or (kind != POLYNOMIAL and _network_may_pay(polynomials, best, seconds)):
         gain = float(np.sqrt((closest.components[:, :NETWORK_OUTPUTS] ** 2).sum(1).mean())) or 1.0
         trained = _train_networks(polynomials, closest, gain, best.error / gain, seconds, resumed, rng)
         rest, training_seconds = polynomials.of_remainder(closest, gain * trained.predictions), trained.seconds
         network = Network(trained.model, polynomials.expansion(rest, final=True), gain)
         price = polynomials.price(rest.error, False, network.seconds)
+        logger.info(
+            "The network (%s) has %.2g times the polynomial's error.",
+            network.size,
+            rest.error / max(best.error, 1e-300),
+        )
         if kind == NETWORK or price < NETWORK_GAIN * polynomials.price_of(best):
             approximation, best = network, closest
             history = [(gain**2 * loss, gain**2 * other) for loss, other in trained.history] + rest.regression.history
@@ -99,13 +107,12 @@ def _train_networks(
     data, tried = Data(polynomials.table, y, polynomials.weights, polynomials.training), list[Trained]()
     price = lambda error: polynomials.price(gain * error, False, costs.TYPICAL_NETWORK_EVALUATION)
     aim = Aim(polynomials.target / gain, RIDGE_TIME * seconds, price)
-    shape = dense_fit.choose_shape(
-        inputs, y.shape[1], data.training, min(seconds, DENSE_TIME * costs.ample_training(len(y)))
-    )
+    dense_seconds = DENSE_TIME * costs.ample_training(len(y))
+    shape = dense_fit.choose_shape(inputs, y.shape[1], data.training, min(seconds, dense_seconds))
     if inputs >= RIDGE_INPUTS or shape is None:
         degree = int(trial.fit.exponents.max(initial=1))
         tried.append(RidgeSearch(data, aim, rng).run(degree, rival, resumed and resumed.model))
     if shape is not None and not any(t.error < max(CLEAR_RIDGE * rival, aim.target) for t in tried):
-        left = min(seconds - sum(t.seconds for t in tried), 2 * DENSE_TIME * costs.ample_training(len(y)))
+        left = min(seconds - sum(t.seconds for t in tried), 2 * dense_seconds)
         tried.append(dense_fit.fit(shape, data, aim._replace(seconds=left), rng))
     return min(tried, key=lambda t: t.error)._replace(seconds=sum(t.seconds for t in tried))
