@@ -76,8 +76,8 @@ def convolutional(
     """For a field on a grid of one, two or three dimensions, whose shape is ``inputs``.
 
     Each entry of ``filters`` is a convolution that halves the grid, and a linear output layer reads the last. With
-    ``average`` it reads only each filter's mean over the grid, which suits an output of the whole field, such as a flux.
-    Turn that off for an output at one place.
+    ``average`` it reads only each filter's mean over the grid, which suits an output of the whole field, such as a
+    flux. Turn that off for an output at one place.
 
     Examples
     --------

@@ -2,7 +2,6 @@
 
 import os
 import warnings
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,11 +47,11 @@ class Form(NamedTuple):
     recipe: Recipe | None = None
     base: CheaperModel | None = None
 
-    def require_fitting_output(self, run: Runs, layout: Layout) -> None:
+    def require_fitting_output(self, values: np.ndarray, layout: Layout) -> None:
         if self.model is not None:
             fixed_fit.require_outputs(self.model, layout.size)
         if self.base is not None:
-            self.base(run.values, layout)
+            self.base(values, layout)
 
 
 def fit_surrogate(
@@ -125,7 +124,7 @@ def fit_surrogate(
         if solves:
             pilot = runner.stream.child(Purpose.FIT_PILOT)
             solver = accurate_solver(runner, SOLVER_ACCURACY, pilot) if h is None else FixedStep(runner, h)
-            parts.append(solve_training_points(runner, solver, solves, form.require_fitting_output))
+            parts.append(solve_training_points(runner, solver, solves, form))
             solving_seconds = solves * solver.seconds
             if isinstance(solver, FixedStep):
                 solver.require_stable()
@@ -158,18 +157,16 @@ def require_enough(runs: int, recipe: Recipe | None) -> None:
         raise ValueError(f"A surrogate needs at least {FEWEST_RUNS} runs to train, validate and test; got {runs}.")
 
 
-def solve_training_points(
-    runner: Runner, solver: Evaluator, solves: int, check: Callable[[Runs, Layout], None] = lambda *_: None
-) -> Runs:
-    """Solves at Sobol points, last first: the first points are the most even, and the test set takes the front.
-
-    ``check`` gets the first run, so that it can refuse before the others are spent.
-    """
+def solve_training_points(runner: Runner, solver: Evaluator, solves: int, form: Form) -> Runs:
+    """Solves at Sobol points, last first: the first points are the most even, and the test set takes the front."""
     unit = sobol_points(runner.space.dimension, runner.stream.child(Purpose.FIT_POINTS), solves)
-    values = runner.space.transform(unit)[::-1]
-    outputs = [solver(values[:1]).outputs]
-    check(Runs.unweighted(values[:1], outputs[0]), runner.layout)
-    outputs += [solver(values[start : start + SOLVE_BLOCK]).outputs for start in range(1, solves, SOLVE_BLOCK)]
+    values, outputs = runner.space.transform(unit)[::-1], []
+    if form.model is not None or form.base is not None:  # one solve shows whether they suit, before the rest are spent
+        outputs.append(solver(values[:1]).outputs)
+        form.require_fitting_output(values[:1], runner.layout)
+    outputs += [
+        solver(values[start : start + SOLVE_BLOCK]).outputs for start in range(len(outputs), solves, SOLVE_BLOCK)
+    ]
     return Runs.unweighted(values, np.concatenate(outputs))
 
 

@@ -65,7 +65,8 @@ class RidgeSearch:
             starts = [self._train(Shape(first, 1, FIRST_WIDTH)) for first in sorted({1, degree})]
             best = min(starts, key=lambda trained: trained.error)
         else:
-            best = self._train(Shape.of(earlier), earlier)
+            shape = Shape.of(earlier)  # a table of more runs may stop at a lower degree
+            best = self._train(shape._replace(degree=min(shape.degree, len(self._data.x) - 1)), earlier)
         best = self._grow(best, rival)
         if best.error < rival:
             best = self._train(Shape.of(best.model), best.model, patience=marquardt.PATIENCE)

@@ -108,13 +108,14 @@ def nnmc(
         if surrogate is None:
             m = count("m", getattr(recipe, "solves", DEFAULT_TRAINING_SOLVES) if m is None else m, least=1)
             require_enough(m, recipe)
+            form = Form(recipe=recipe)
             with run.timed("solve"):
-                runs = solve_training_points(runner, run.solver, m)  # step 1: solve at m Sobol points
+                runs = solve_training_points(runner, run.solver, m, form)  # step 1: solve at m Sobol points
             with run.timed("checks"):
                 run.solver.require_stable()
             with run.timed("train"):  # step 2: train the network on them
                 aims = {"target": NEGLIGIBLE_BIAS / n**0.5, "seconds": costs.ample_search(m)}
-                surrogate = fit_to_runs(runner, runs, runner.layout, Form(recipe=recipe), new=m, **aims)
+                surrogate = fit_to_runs(runner, runs, runner.layout, form, new=m, **aims)
         network = StandIn(surrogate, runner)
         with run.timed("checks"):
             bias = run.bias(network, n)  # not in the thesis: measure how far the network's mean is off
