@@ -11,11 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from nnmc_lib.backend import compile_once
 from nnmc_lib.models.arrays import PythonLoops
 from nnmc_lib.surrogates.network import predict, variables_of
 
-STRETCHES = 50  # into which the epochs are cut, since Ctrl-C is noticed only between them
+STRETCHES = 20  # into which the epochs are cut, since Ctrl-C is noticed only between them
 
 
 class Schedule(NamedTuple):
@@ -40,41 +39,36 @@ class EpochState(NamedTuple):
     losses: Any  # a row for each epoch: on the training set, and on the validation set
 
 
-def train(
-    model: Any,
-    optimizer: Any,
-    loss: Any,
-    schedule: Schedule,
-    training: tuple[np.ndarray, np.ndarray],
-    validation: tuple[np.ndarray, np.ndarray],
-    rng: np.random.Generator,
-    *,
-    fused: bool,
-) -> np.ndarray:
-    """The model keeps the variables that validated best. Returns the two losses of each epoch.
+class Trainer:
+    """Trains any model of one architecture, and compiles only for the first."""
 
-    With ``fused`` the loops are compiled too. That suits thousands of tiny epochs, but on a CPU it makes a
-    convolution's gradient nine times slower.
-    """
-    optimizer.build(model.trainable_variables)
-    variables, moments = variables_of(model), [variable.value for variable in optimizer.variables]
-    first, losses = np.int64(0), np.zeros((schedule.epochs, 2))
-    now = EpochState(first, (*variables, moments), variables, np.float64(np.inf), first, losses)
-    data = jax.device_put((training, validation, jax.random.key(rng.integers(2**31))))
-    parts = partial(_step, model, optimizer, loss), partial(_end_epoch, model, loss)
-    if fused:
-        run = compile_once(partial(_run, lax, *parts, schedule), now, first, *data)
-    else:
-        run = partial(_run, PythonLoops, *map(jax.jit, parts), schedule)
-    for last in np.linspace(0, schedule.epochs, STRETCHES + 1).astype(int)[1:]:
-        now = jax.block_until_ready(run(now, last, *data))
-    losses = np.asarray(now.losses)[: int(now.epoch)]
-    if not np.isfinite(losses[:, 1]).any():
-        raise ValueError("Training diverged. Use a smaller learning_rate.")
-    for own, best in zip((model.trainable_variables, model.non_trainable_variables), now.best_variables, strict=True):
-        for variable, value in zip(own, best, strict=True):
+    def __init__(self, template: Any, optimizer: Any, loss: Any, schedule: Schedule, *, fused: bool) -> None:
+        """With ``fused`` the loops are compiled too. That suits thousands of tiny epochs, but on a CPU it makes a
+        convolution's gradient nine times slower.
+        """
+        optimizer.build(template.trainable_variables)
+        self._moments, self._epochs = [variable.value for variable in optimizer.variables], schedule.epochs
+        step, end_epoch = (
+            jax.jit(partial(_step, template, optimizer, loss)),
+            jax.jit(partial(_end_epoch, template, loss)),
+        )
+        run = partial(_run, lax if fused else PythonLoops, step, end_epoch, schedule)
+        self._run = jax.jit(run) if fused else run
+
+    def train(self, model: Any, training: Any, validation: Any, rng: np.random.Generator) -> np.ndarray:
+        """On pairs (x, y). The model keeps the variables that validated best. Returns the two losses of each epoch."""
+        variables, first, losses = variables_of(model), np.int64(0), np.zeros((self._epochs, 2))
+        now = EpochState(first, (*variables, self._moments), variables, np.float64(np.inf), first, losses)
+        now, *data = jax.device_put((now, training, validation, jax.random.key(rng.integers(2**31))))
+        for last in np.linspace(0, self._epochs, STRETCHES + 1).astype(int)[1:]:
+            now = jax.block_until_ready(self._run(now, last, *data))
+        losses = np.asarray(now.losses)[: int(now.epoch)]
+        if not np.isfinite(losses[:, 1]).any():
+            raise ValueError("Training diverged. Use a smaller learning_rate.")
+        best = jax.tree.leaves(now.best_variables)
+        for variable, value in zip([*model.trainable_variables, *model.non_trainable_variables], best, strict=True):
             variable.assign(value)
-    return losses
+        return losses
 
 
 def _run(

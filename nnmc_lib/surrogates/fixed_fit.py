@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -43,16 +44,20 @@ def train_by_recipe(
         coordinates = dataclasses.replace(coordinates, **unchanged, low=-endless, high=endless)
         centre, unit = np.zeros_like(centre), np.ones_like(unit)
     x, y = read(coordinates.polynomials(coordinates(runs.values), 1), (width,)), (runs.outputs - centre) / unit
-    model, schedule = (
-        recipe.build(width, len(unit)),
-        descent.Schedule(recipe.epochs, recipe.batch_size, recipe.patience),
-    )
+    model = recipe.build(width, len(unit))
     model.set_weights(recipes.first_weights([width, *recipe.hidden, len(unit)], rng))
-    optimizer = recipe.build_optimizer(schedule.batches(len(x) - validating) * recipe.epochs)
-    sets = (x[validating:], y[validating:]), (x[:validating], y[:validating])
-    losses = descent.train(model, optimizer, import_keras().losses.get(recipe.loss), schedule, *sets, rng, fused=True)
+    trainer = _trainer_for(recipe, len(x) - validating, width, len(unit))
+    losses = trainer.train(model, (x[validating:], y[validating:]), (x[:validating], y[:validating]), rng)
     decoder = Decoder(centre, np.diag(unit), np.zeros(len(unit), bool), np.zeros(len(unit)))
     return Network(model, Expansion.zero(coordinates, decoder)), _history(losses)
+
+
+@lru_cache(maxsize=16)
+def _trainer_for(recipe: Recipe, samples: int, inputs: int, outputs: int) -> descent.Trainer:
+    schedule = descent.Schedule(recipe.epochs, recipe.batch_size, recipe.patience)
+    optimizer = recipe.build_optimizer(schedule.batches(samples) * recipe.epochs)
+    loss = import_keras().losses.get(recipe.loss)
+    return descent.Trainer(recipe.build(inputs, outputs), optimizer, loss, schedule, fused=True)
 
 
 def copy_for(given: Any, space: InputSpace) -> Any:
@@ -127,7 +132,9 @@ def _descend(model: Any, x: np.ndarray, y: np.ndarray, n: int, epochs: int, rng:
     )
     optimizer = model.optimizer if model.compiled else keras.optimizers.AdamW(rate, weight_decay=WEIGHT_DECAY)
     loss = keras.losses.get(getattr(model, "loss", None) or "mse")
-    return descent.train(model, optimizer, loss, schedule, (x[:n], y[:n]), (x[n:], y[n:]), rng, fused=False)
+    return descent.Trainer(model, optimizer, loss, schedule, fused=False).train(
+        model, (x[:n], y[:n]), (x[n:], y[n:]), rng
+    )
 
 
 def _is_skewed(outputs: np.ndarray) -> np.ndarray:

@@ -15,7 +15,6 @@ from nnmc_lib.surrogates.expansion import Expansion, block_size
 from nnmc_lib.surrogates.products import Products
 
 NETWORK = "network"
-LONGEST_BLOCK = 1024  # points: a call for a single one takes as long as that many
 
 
 def read(table: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -83,7 +82,8 @@ class Network:
 
     @cached_property
     def _block(self) -> int:
-        return min(block_size(max(self.expansion.components.width, math.prod(self.shape))), LONGEST_BLOCK)
+        """A call for a single point takes as long as for this many, so a large model gets few."""
+        return block_size(max(self.expansion.components.width, math.prod(self.shape), self.model.count_params()))
 
     @cached_property
     def _compiled(self) -> Any:
@@ -97,11 +97,13 @@ class Network:
 
         def evaluate(block: np.ndarray) -> np.ndarray:
             table = expansion.coordinates.polynomials(expansion.coordinates(block), max(self.degree, expansion.degree))
-            components, leading = expansion.components(table), np.asarray(forward(variables, read(table, self.shape)))
+            x = np.zeros((self._block, *self.shape))
+            x[: len(block)] = read(table, self.shape)
+            components, leading = expansion.components(table), np.asarray(forward(variables, x))[: len(block)]
             components[:, : leading.shape[1]] += self.gain * leading.astype(float)
             return expansion.decoder(components)
 
-        return in_blocks(evaluate, values, self._block, expansion.decoder.centre.size, compiled=True)
+        return in_blocks(evaluate, values, self._block, expansion.decoder.centre.size, compiled=False)
 
     def exact_mean(self, space: InputSpace) -> None:
         """It has none."""
