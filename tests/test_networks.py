@@ -139,7 +139,22 @@ def with_lambda():
     return keras.Sequential([keras.Input((2,)), square, keras.layers.Dense(1)])
 
 
-@pytest.mark.parametrize("build", [Subclassed, compiled_with_dropout, with_lambda])
+def with_operations():
+    start = keras.Input((2,))
+    model = keras.Model(start, keras.layers.Dense(1)(keras.ops.sin(keras.layers.Dense(2)(start)) + start))
+    model.compile(keras.optimizers.Adam(0.02), lambda y, predicted: (y - predicted) ** 2)
+    return model
+
+
+@pytest.mark.parametrize("build", [compiled_with_dropout, with_operations])
+def test_a_users_model_repeats_and_is_saved(build, tmp_path):
+    model, mine, p = of_x(lambda x: x.prod(1), cube(2)), build(), {"x": [0.2, 0.7]}
+    first, again = (fit_surrogate(model, solves=40, model=mine, epochs=5, rng=0) for _ in range(2))
+    first.save(tmp_path / "net")
+    assert first(p) == again(p) == load_surrogate(tmp_path / "net")(p)
+
+
+@pytest.mark.parametrize("build", [Subclassed, compiled_with_dropout, with_lambda, with_operations])
 def test_models_in_each_of_keras_styles(build):
     model = Model(lambda p: p["a"] - p["b"] ** 2, {"a": stats.uniform(), "b": stats.uniform()}, vectorized=True)
     assert relative_error(fit_surrogate(model, solves=100, model=build(), rng=0), model) < 0.1
@@ -205,6 +220,34 @@ def test_old_runs_alone_give_a_test_error_and_an_interval():
     assert low < surrogate({"x": 0.3}) < high
     with pytest.raises(ValueError, match="at least 99 test runs"):
         surrogate.interval({"x": 0.3}, level=0.99)
+
+
+def test_repeated_runs_change_nothing():
+    x, func = np.random.default_rng(0).random((60, 2)), lambda x: np.sin(6 * x[:, 0]) * abs(x[:, 1] - 0.5)
+    fit = lambda x: fit_surrogate(of_x(func, cube(2)), solves=0, data=({"x": x}, func(x)), method="polynomial", rng=0)
+    assert fit(np.tile(x, (3, 1))).test_error == fit(x).test_error > 0.01
+
+
+def test_runs_from_part_of_the_range_test_nothing():
+    x = np.linspace(0, 0.3, 200)
+    surrogate = fit_surrogate(of_x(np.exp), solves=0, data=({"x": x}, np.exp(x)), method="polynomial", rng=0)
+    assert np.isnan(surrogate.test_error)
+    with pytest.raises(ValueError, match="drawn from"):
+        surrogate.interval({"x": 0.9})
+
+
+def test_there_is_no_interval_beyond_the_inputs_range():
+    surrogate = fit_surrogate(of_x(lambda x: 2 * x), solves=100, rng=0)
+    np.testing.assert_allclose(surrogate.interval({"x": [1, 1.2]}), [[2, -np.inf], [2, np.inf]])
+    with pytest.warns(UserWarning, match="1 of the samples lie beyond"):
+        surrogate({"x": [1, 1.2]})
+
+
+@pytest.mark.parametrize("h", [0.5, None])
+def test_an_interval_allows_for_the_time_step(h):
+    k = np.linspace(1, 2, 200)
+    low, high = fit_surrogate(decay(), solves=200, h=h, method="polynomial", rng=0).interval({"k": k})
+    assert np.mean((low <= np.exp(-k)) & (np.exp(-k) <= high)) >= 0.95
 
 
 def test_a_network_with_code_in_it_is_not_saved(tmp_path):

@@ -29,6 +29,7 @@ def test_surrogate_format_1():
         ("1-leaky", "network", 5.943612741841958, 0.33354130666945453),
         ("1-polynomial", "polynomial", 0.07, 0),
         ("1-grid", "sparse grid", 5.055199084983782, np.nan),
+        ("2-network", "network", 0.8855443860224866, 0.005811455053050048),
     ],
 )
 def test_each_kind_of_surrogate(name, kind, prediction, test_error, tmp_path):

@@ -90,7 +90,7 @@ class Candidate:
         )
         if surrogate is None or not self.design.own_fit or not fresh:
             return surrogate
-        return dataclasses.replace(surrogate, test=Runs.join(fresh))
+        return dataclasses.replace(surrogate, test=Runs.join(fresh), step_error=self.sampled[0].fresh_error)
 
     def grow(self, term: int, size: Size) -> None:
         self.sampled[term].grow(size)

@@ -65,6 +65,7 @@ class Term:
         self.tally = Tally()
         self.extremes: list[Probe] = []
         self.fresh_runs: list[Runs] = []  # its first solves, if it has a control: they can test that
+        self.fresh_error = np.zeros(())  # the solver's largest among them
         self._at_probes: dict[Probe, np.ndarray] = {}
 
     @property
@@ -145,6 +146,8 @@ class Term:
                 values[:: self.statistic.copies], outputs[:, 0], np.ones(len(outputs)) if weights is None else weights
             )
             self.fresh_runs.append(runs[~np.isnan(outputs[:, 0, 0])])
+            if errors is not None:
+                self.fresh_error = np.fmax(self.fresh_error, np.fmax.reduce(abs(errors[:, 0])))
         failed_weight = 0.0
         if weights is not None and (failed := np.isnan(outputs[..., 0]).any(1)).any():
             # A failed solve gets a harmless output and no weight. What it may have held goes into the bar.

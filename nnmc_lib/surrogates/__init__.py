@@ -2,6 +2,7 @@
 
 ==================  =================================================================================================
 ``fitting``         ``fit_surrogate``: gathers runs, holds some out, and fits
+``old_runs``        those that the user already has
 ``surrogate``       what users hold
 ``conformal``       the interval about a prediction
 ``files``           the stored format, with ``architecture`` for a network's layers
@@ -17,7 +18,7 @@
 ``collocation``     grows a ``sparse_grid``
 ``ridge_fit``       finds a few directions, and the network's size
 ``dense_fit``       a network for a few inputs
-``fixed_fit``       a recipe, or the user's own model
+``fixed_fit``       trains a recipe, or the user's ``own_model``
 ``marquardt``       trains small networks, and ``descent`` large ones
 ==================  =================================================================================================
 """

@@ -21,8 +21,8 @@ class ForeignCode(ValueError):
 
 
 def describe(model: Any) -> Any:
-    description = json.loads(json.dumps(import_keras().saving.serialize_keras_object(model)))
-    description.pop("compile_config", None)
+    uncompiled = lambda entry: {key: part for key, part in entry.items() if key != "compile_config"}
+    description = json.loads(json.dumps(import_keras().saving.serialize_keras_object(model)), object_hook=uncompiled)
     _require_harmless(description)
     return description
 

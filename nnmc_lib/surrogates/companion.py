@@ -8,7 +8,7 @@ import numpy as np
 from nnmc_lib.execution.runner import Runner
 from nnmc_lib.inputs.groups import Variable
 from nnmc_lib.inputs.space import columns_among
-from nnmc_lib.models.problems import Problem
+from nnmc_lib.models.problems import ODE, Model, Problem
 from nnmc_lib.outputs import Layout, conform
 from nnmc_lib.solvers.accuracy import ShareOfSpread
 from nnmc_lib.solvers.checked import accurate_solver
@@ -22,6 +22,8 @@ class CheaperModel:
     """Solves a problem at another one's rows of inputs."""
 
     def __init__(self, problem: Problem, variables: Sequence[Variable]) -> None:
+        if not isinstance(problem, ODE | Model):
+            raise TypeError(f"base must be an ODE or a Model, got {type(problem).__name__}.")
         self._runner = Runner(problem, rng=0)  # with no executor and no checkpoint, it holds nothing to release
         if (columns := columns_among(problem.space.variables, variables)) is None:
             raise ValueError("base must have the same random inputs as the problem, with the same names and shapes.")

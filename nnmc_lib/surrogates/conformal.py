@@ -16,7 +16,8 @@ def require_enough(weights: np.ndarray, level: float) -> None:
         needed = math.ceil(level / (1 - level) - ROUNDING)
         raise ValueError(
             f"An interval at the level {level:g} needs at least {needed:,} test runs of equal weight, and this "
-            f"surrogate has {len(weights):,}. Lower the level, or fit it to {10 * needed:,} solves or more."
+            f"surrogate has {len(weights):,}. Lower the level, or fit it to more solves. Runs in data can test it "
+            "only if they were drawn from the problem's inputs."
         )
 
 

@@ -111,7 +111,7 @@ def too_many_inputs(space: InputSpace) -> str | None:
         return None
     return (
         f"A surrogate that the library chooses takes from 1 to {MAX_SURROGATE_INPUTS} random numbers, and this problem "
-        f'has {space.width:,}. Use method="qmc", or give fit_surrogate a Keras model.'
+        f'has {space.width:,}. Give fit_surrogate a Keras model, or ask for a statistic with method="qmc".'
     )
 
 

@@ -41,6 +41,7 @@ class Contents(NamedTuple):
     training: Runs
     test: Runs
     solves: int
+    step_error: np.ndarray
     companion_weight: Any
 
 
@@ -81,6 +82,7 @@ def _take_apart(contents: Contents) -> tuple[dict[str, Any], dict[str, Any]]:
         "history": contents.history,
         "training": vars(contents.training),
         "test": vars(contents.test),
+        "solver": {"error": contents.step_error},
         "expansion": {name: getattr(expansion, name) for name in ("exponents", "coefficients", "expected_error")},
         "companion": {} if contents.companion_weight is None else {"weight": contents.companion_weight},
     }
@@ -133,6 +135,7 @@ def _rebuild(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> Cont
         Runs(**group("training")),
         Runs(**group("test")),
         description["solves"],
+        arrays["solver.error"],
         arrays.get("companion.weight"),
     )
     if not np.isfinite(approximation(contents.training.values[:1]).reshape(contents.layout.size)).all():
@@ -144,7 +147,7 @@ def _migrate_format_1(description: dict[str, Any], arrays: dict[str, np.ndarray]
     """It had dense layers as plain arrays, and one ``head`` with a row for each last hidden unit and each product."""
     exponents, head = arrays["head.exponents"], arrays["head.kernel"]
     arrays["expansion.exponents"], arrays["expansion.coefficients"] = exponents, head[-len(exponents) :]
-    arrays["expansion.expected_error"] = arrays["head.expected_error"]
+    arrays["expansion.expected_error"], arrays["solver.error"] = arrays["head.expected_error"], np.zeros(())
     for runs in ("training", "test"):
         arrays[f"{runs}.weights"] = np.ones(len(arrays[f"{runs}.values"]))
     # Only a grid had neither layers nor the default activation.

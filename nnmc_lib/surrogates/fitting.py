@@ -1,7 +1,7 @@
 """``fit_surrogate``: gather runs, and fit a surrogate to them."""
 
+import dataclasses
 import os
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,19 +10,20 @@ from nnmc_lib import costs
 from nnmc_lib.arguments import Seed, count
 from nnmc_lib.execution.runner import Runner
 from nnmc_lib.inputs.points import sobol_points
-from nnmc_lib.inputs.space import InputSpace, pack
-from nnmc_lib.models.problems import Problem, require_problem
-from nnmc_lib.outputs import Layout, conform, flatten, spread
+from nnmc_lib.inputs.space import InputSpace
+from nnmc_lib.models.problems import Problem
+from nnmc_lib.outputs import Layout, conform, spread
 from nnmc_lib.solvers.accuracy import ShareOfSpread
-from nnmc_lib.solvers.checked import accurate_solver
+from nnmc_lib.solvers.checked import CheckedSolver, accurate_solver
 from nnmc_lib.solvers.evaluator import Evaluator
 from nnmc_lib.solvers.fixed_step import FixedStep
 from nnmc_lib.streams import Purpose
-from nnmc_lib.surrogates import fixed_fit
+from nnmc_lib.surrogates import fixed_fit, old_runs
 from nnmc_lib.surrogates.companion import CheaperModel, Companion
-from nnmc_lib.surrogates.coordinates import Coordinates, scaled_coordinates, standard_coordinates, too_many_inputs
+from nnmc_lib.surrogates.coordinates import scaled_coordinates, standard_coordinates, too_many_inputs
 from nnmc_lib.surrogates.expansion import POLYNOMIAL
 from nnmc_lib.surrogates.network import NETWORK, Approximation
+from nnmc_lib.surrogates.own_model import OwnModel
 from nnmc_lib.surrogates.runs import Runs
 from nnmc_lib.surrogates.selection import MOST_ROWS, choose_fit
 from nnmc_lib.surrogates.surrogate import Surrogate
@@ -34,6 +35,7 @@ FEWEST_TEST_RUNS, MOST_TEST_SHARE = 19, 0.2  # the fewest for a 95% interval, if
 TRAINING_SHARE = 0.05  # of the time that the solves took, which training gets on top of its usual time
 SOLVER_ACCURACY = ShareOfSpread(1e-6)  # below the error of all but the best fits
 BEST_FIT = 1e-9  # of the output's spread: no fit tries to do better
+STEP_CHECKS = 19  # the largest of this many errors exceeds 95% of all, on average
 SOLVE_BLOCK = 8192  # samples, which bounds the memory that an ODE's checks take
 KINDS = {"auto": None, POLYNOMIAL: POLYNOMIAL, NETWORK: NETWORK}
 
@@ -42,14 +44,14 @@ class Form(NamedTuple):
     """What the caller has fixed of a surrogate. Validation chooses the rest."""
 
     kind: str | None = None
-    model: Any = None
+    model: OwnModel | None = None
     epochs: int | None = None
     recipe: Recipe | None = None
     base: CheaperModel | None = None
 
     def require_fitting_output(self, values: np.ndarray, layout: Layout) -> None:
         if self.model is not None:
-            fixed_fit.require_outputs(self.model, layout.size)
+            self.model.require_outputs(layout.size)
         if self.base is not None:
             self.base(values, layout)
 
@@ -99,8 +101,9 @@ def fit_surrogate(
         A cheaper problem with the same random inputs and outputs, such as a coarse mesh. The surrogate then is that
         problem, times a fitted weight, plus a fit to what is left. Each prediction solves it.
     data
-        ``(p, outputs)`` of runs that you already have, with samples on the first axis. Those outside the inputs' range
-        are left out. Some are held out only if the new solves give fewer than 19 test runs.
+        ``(p, outputs)`` of runs that you already have, with samples on the first axis. Repeats, and those outside the
+        inputs' range, are left out. If the new solves give fewer than 19 test runs, some of these are held out too,
+        unless they clearly weren't drawn from the problem's inputs.
     rng, executor, checkpoint, progress
         As for :func:`expectation`.
 
@@ -115,12 +118,11 @@ def fit_surrogate(
     with Runner(problem, rng=rng, executor=executor, checkpoint=checkpoint, progress=progress) as runner:
         form, space = _checked_form(problem.space, method, model, epochs, recipe), problem.space
         if base is not None:
-            require_problem(base)
             form = form._replace(base=CheaperModel(base, space.variables))
         coordinates = standard_coordinates if model is None else scaled_coordinates
-        old, parts = None if data is None else _read(problem, data, coordinates(space)), []
+        old, parts = None if data is None else old_runs.read(space, data, coordinates(space)), []
         require_enough(solves + (0 if old is None else len(old[1])), recipe)
-        solving_seconds = 0.0
+        solving_seconds, step_error = 0.0, np.zeros(())
         if solves:
             pilot = runner.stream.child(Purpose.FIT_PILOT)
             solver = accurate_solver(runner, SOLVER_ACCURACY, pilot) if h is None else FixedStep(runner, h)
@@ -128,13 +130,16 @@ def fit_surrogate(
             solving_seconds = solves * solver.seconds
             if isinstance(solver, FixedStep):
                 solver.require_stable()
+            step_error = largest_step_error(solver, parts[0])
         layout = runner.layout if solves or old is None else old[0]
         if old is not None:
             parts.append(Runs.unweighted(old[1].values, conform(layout, old[0], old[1].outputs, "in data")))
             solving_seconds += len(old[1]) * getattr(problem, "cost", 0)
-        runs = Runs.join(parts)
+        runs = old_runs.without_repeats(Runs.join(parts), solves, space) if old else parts[0]
+        require_enough(len(runs), recipe)
         seconds = costs.ample_search(min(len(runs), MOST_ROWS)) + TRAINING_SHARE * solving_seconds
-        return fit_to_runs(runner, runs, layout, form, new=solves, target=BEST_FIT, seconds=seconds)
+        surrogate = fit_to_runs(runner, runs, layout, form, new=solves, target=BEST_FIT, seconds=seconds)
+        return dataclasses.replace(surrogate, step_error=step_error)
 
 
 def _checked_form(space: InputSpace, method: str, model: Any, epochs: int | None, recipe: Recipe | None) -> Form:
@@ -146,7 +151,7 @@ def _checked_form(space: InputSpace, method: str, model: Any, epochs: int | None
         raise ValueError("epochs is for a Keras model of your own. Give model too, or set a recipe's epochs.")
     if (model is None or not space.width) and (refusal := too_many_inputs(space)):
         raise ValueError(refusal)
-    model = None if model is None else fixed_fit.copy_for(model, space)
+    model = None if model is None else OwnModel.copied(model, space)
     return Form(KINDS[method], model, None if epochs is None else count("epochs", epochs, least=1), recipe)
 
 
@@ -170,12 +175,21 @@ def solve_training_points(runner: Runner, solver: Evaluator, solves: int, form: 
     return Runs.unweighted(values, np.concatenate(outputs))
 
 
+def largest_step_error(solver: Evaluator, runs: Runs) -> np.ndarray:
+    """In each output, among a few runs. A ``Model`` has none."""
+    runs = runs[:STEP_CHECKS]
+    if isinstance(solver, FixedStep):
+        return solver.error(runs.values, runs.outputs).max(0)
+    return abs(np.asarray(solver(runs.values).errors)).max(0) if isinstance(solver, CheckedSolver) else np.zeros(())
+
+
 def fit_to_runs(
     runner: Runner, runs: Runs, layout: Layout, form: Form, *, new: int, target: float, seconds: float
 ) -> Surrogate:
     """The first ``new`` runs are fresh. A fit that the library chooses stops at ``target`` spreads."""
     space, rng, companion = runner.space, runner.stream.child(Purpose.FIT_CHOICES).generator(), None
-    held_out = _held_out(new, len(runs) - new, 0 if form.recipe else FEWEST_TEST_RUNS, rng)
+    old = len(runs) - new if len(runs) > new and old_runs.follow_inputs(runs[new:], space) else 0  # that can test
+    held_out = np.isin(np.arange(len(runs)), _held_out(new, old, 0 if form.recipe else FEWEST_TEST_RUNS, rng))
     test, training = runs[held_out], runs[~held_out]
     unit, seconds, to_learn = layout.magnitude(spread(training.outputs)), min(seconds, costs.MOST_FITTING), training
     unit = np.where(unit > 0, unit, 1)
@@ -191,30 +205,15 @@ def fit_to_runs(
         coordinates = standard_coordinates(space)
         fitted = choose_fit(to_learn, coordinates, rng, unit=unit, target=target, seconds=seconds, kind=form.kind)
         approximation, history = fitted.approximation, fitted.history
-    return Surrogate(approximation, tuple(space.variables), layout, history, training, test, runner.solves, companion)
+    return Surrogate(
+        approximation, tuple(space.variables), layout, history, training, test, runner.solves, companion=companion
+    )
 
 
 def _held_out(new: int, old: int, wanted: int, rng: np.random.Generator) -> np.ndarray:
-    """A mask of the test runs. New ones are better, since they are known to be drawn from the inputs."""
+    """The rows of the test runs. New ones are better, since they are known to be drawn from the inputs."""
     tenth = lambda runs: int(TEST_SHARE * runs + 1e-9)
     share = lambda runs: max(tenth(runs), wanted if wanted <= MOST_TEST_SHARE * runs else 0)
-    mask = np.arange(new + old) < share(new)
-    if old and share(new) < FEWEST_TEST_RUNS:
-        mask[new + rng.permutation(old)[: share(new + old) - share(new)]] = True
-    return mask
-
-
-def _read(problem: Problem, data: Any, coordinates: Coordinates) -> tuple[Layout, Runs]:
-    if not isinstance(data, tuple | list) or len(data) != 2:
-        raise TypeError("data must be a pair (p, outputs), each with samples on the first axis.")
-    values, outputs = pack(problem.space.variables, data[0])[0], data[1]
-    layout, flat = flatten(dict(outputs.items()) if hasattr(outputs, "columns") else outputs, samples=len(values))
-    if (bad := np.flatnonzero(~np.isfinite(flat).all(1))).size:
-        raise ValueError(f"The outputs in data aren't finite in run {bad[0]} ({bad.size} in all). Drop those runs.")
-    if not (inside := coordinates.contain(values)).all():
-        warnings.warn(
-            f"{(~inside).sum():,} of the {len(values):,} runs in data lie outside the inputs' range, and are not "
-            f"used. One is at {problem.space.describe(values[np.argmin(inside)])}.",
-            stacklevel=3,
-        )
-    return layout, Runs.unweighted(values, flat)[inside]
+    if not old or share(new) >= FEWEST_TEST_RUNS:
+        return np.arange(share(new))
+    return np.r_[: share(new), new + rng.permutation(old)[: share(new + old) - share(new)]]

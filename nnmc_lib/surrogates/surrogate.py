@@ -2,8 +2,9 @@
 
 import dataclasses
 import os
+import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 from nnmc_lib.arguments import number
 from nnmc_lib.inputs.groups import Variable
 from nnmc_lib.inputs.space import InputSpace, columns_among, pack, slices
-from nnmc_lib.models.problems import Problem, require_problem
+from nnmc_lib.models.problems import Problem
 from nnmc_lib.outputs import Layout, conform
 from nnmc_lib.surrogates import conformal, files, network
 from nnmc_lib.surrogates.companion import CheaperModel, Companion
@@ -41,11 +42,18 @@ class Surrogate:
     training: Runs
     test: Runs
     solves: int
+    step_error: np.ndarray = field(default_factory=lambda: np.zeros(()))  # of an ODE's solves, in each output
     companion: Companion | None = None  # to which the approximation adds
 
     def __call__(self, p: Any) -> Any:
-        """The predicted outputs. Samples go on the first axis of the values in ``p``, and of the result."""
+        """The predicted outputs. Samples go on the first axis of the values in ``p``, and of the result.
+
+        Beyond an input's range it warns, and gives the value at the edge.
+        """
         values, many = pack(self.variables, p)
+        if outside := np.count_nonzero(~self.approximation.expansion.coordinates.contain(values)):
+            message = f"{outside:,} of the samples lie beyond the inputs that the surrogate was fitted for."
+            warnings.warn(f"{message} They get the value at its edge. Fit one for wider inputs.", stacklevel=2)
         outputs = self._predict(values)
         return self.layout.unflatten(outputs if many else outputs[0])
 
@@ -61,8 +69,9 @@ class Surrogate:
     def interval(self, p: Any, level: float = 0.95) -> Any:
         """``(low, high)`` about the predictions, or a dict of those, by split conformal prediction.
 
-        The errors on the test runs set its width. It holds each component of the true output for this share of the
-        inputs, on average over the choice of those runs. It promises nothing at one given point.
+        The errors on the test runs set its width, and an ODE's time step adds to that. It holds each component of the
+        true output for this share of the inputs, on average over the choice of those runs. It promises nothing at one
+        given point, and beyond an input's range it is infinite.
 
         Raises
         ------
@@ -75,7 +84,8 @@ class Surrogate:
         relative = self.approximation.expansion.decoder.logged & (self.companion is None)
         size = lambda predicted: np.where(relative, predicted, 1)
         errors, predicted = abs(self._at_test - self.test.outputs) / size(self._at_test), self._predict(values)
-        width = conformal.bound(errors, self.test.weights, level) * size(predicted)
+        width = conformal.bound(errors, self.test.weights, level) * size(predicted) + self.step_error
+        width[~self.approximation.expansion.coordinates.contain(values)] = np.inf
         low, high = (self.layout.unflatten(end if many else end[0]) for end in (predicted - width, predicted + width))
         return {key: (low[key], high[key]) for key in low} if isinstance(low, dict) else (low, high)
 
@@ -195,5 +205,4 @@ def load_surrogate(path: str | os.PathLike[str], *, base: Problem | None = None)
         raise ValueError(f"The surrogate in {os.fspath(path)!r} {fitted} base=.")
     if base is None:
         return Surrogate(*own)  # type: ignore[arg-type]
-    require_problem(base)
     return Surrogate(*own, Companion(CheaperModel(base, contents.variables), weight))  # type: ignore[arg-type,call-arg]

@@ -11,6 +11,8 @@ Apart from their error bars, they come to this::
 have. You needn't read it to follow the steps.
 """
 
+import dataclasses
+
 from nnmc_lib import costs
 from nnmc_lib.arguments import Seed, count
 from nnmc_lib.estimate import Estimate
@@ -18,7 +20,7 @@ from nnmc_lib.estimator.fixed_budget import FixedBudget
 from nnmc_lib.execution.runner import Runner
 from nnmc_lib.models.problems import ODE
 from nnmc_lib.statistics.mean import Mean
-from nnmc_lib.surrogates.fitting import Form, fit_to_runs, require_enough, solve_training_points
+from nnmc_lib.surrogates.fitting import Form, fit_to_runs, largest_step_error, require_enough, solve_training_points
 from nnmc_lib.surrogates.stand_in import StandIn
 from nnmc_lib.surrogates.surrogate import Surrogate, require_surrogate
 from nnmc_lib.thesis.recipes import Recipe
@@ -113,9 +115,11 @@ def nnmc(
                 runs = solve_training_points(runner, run.solver, m, form)  # step 1: solve at m Sobol points
             with run.timed("checks"):
                 run.solver.require_stable()
+                step_error = largest_step_error(run.solver, runs)
             with run.timed("train"):  # step 2: train the network on them
                 aims = {"target": NEGLIGIBLE_BIAS / n**0.5, "seconds": costs.ample_search(m)}
                 surrogate = fit_to_runs(runner, runs, runner.layout, form, new=m, **aims)
+            surrogate = dataclasses.replace(surrogate, step_error=step_error)
         network = StandIn(surrogate, runner)
         with run.timed("checks"):
             bias = run.bias(network, n)  # not in the thesis: measure how far the network's mean is off
