@@ -28,8 +28,10 @@ parts:
     numbered: 1
     chapters:
       - file: notebooks/bias_correction
-      - file: notebooks/better_points
+      - file: notebooks/sobol_points
       - file: notebooks/what_samples_miss
+      - file: notebooks/polynomial_chaos
+      - file: notebooks/when_a_network_wins
       - file: notebooks/beyond_the_mean
       - file: notebooks/real_models
       - file: notebooks/long_runs
@@ -46,6 +48,7 @@ parts:
       - file: book/api
       - file: book/benchmarks
       - file: book/limits
+      - file: book/auto
       - file: book/departures
       - file: book/notation
       - file: book/bibliography

@@ -67,11 +67,13 @@ def _trials() -> Iterator[Trial]:
             yield Trial("fewest samples", name, loosened(costly(known), 10), 200, "qmc")
         if not known.problem.space.discrete:
             yield Trial("collocation", name, loosened(costly(known), 3), 40, "collocation")
+        yield Trial("polynomial", name, loosened(costly(known), 3), 25, "polynomial")
         yield Trial("network", name, loosened(costly(known), 3), 25, "network")
         yield Trial("bad surrogate", name, loosened(known, 10), 25, "network", bad_surrogate)
     for name, known in STATISTICS.items():
         yield Trial("statistics", name, known, 200, "qmc" if "Example 3" in name else "auto")
-        yield Trial("statistics, network", name, loosened(costly(known), 2), 25, "network")
+        yield Trial("statistics, polynomial", name, loosened(costly(known), 2), 25, "polynomial")
+        yield Trial("statistics, network", name, loosened(costly(known), 2), 15, "network")
 
 
 @cache

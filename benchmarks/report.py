@@ -10,6 +10,8 @@ from scipy.stats import gmean
 
 from benchmarks.harness import RESULTS, load
 from benchmarks.held_out import CASES as HELD_OUT
+from benchmarks.structured import TUNED
+from benchmarks.structured_held_out import HELD_OUT as UNSEEN
 from benchmarks.suite import SUITE
 from benchmarks.varied import CASES as VARIED
 from nnmc_lib.style import BLACK, COLOURS, GREY, use_style
@@ -17,7 +19,7 @@ from nnmc_lib.style import BLACK, COLOURS, GREY, use_style
 HEYOKA, DIFFRAX = "QMCPy + heyoka", "QMCPy + diffrax"
 LOOPS = ["solve_ivp loop", "NumPy RK4MC", "Numba RK4MC"]
 CHAOSPY = ["chaospy quadrature", "chaospy regression"]
-FIXED = ["nnmc qmc", "nnmc collocation", "nnmc network"]
+FIXED = ["nnmc qmc", "nnmc collocation", "nnmc polynomial", "nnmc network"]
 
 
 def write(name: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -259,6 +261,46 @@ def tracing_tables() -> None:
     write("tracing", ["Job", "Seconds", "Solves"], jobs)
 
 
+def network_tables() -> None:
+    rows, problems = load("networks")["rows"], TUNED | UNSEEN
+    runs = {(r["problem"], r["method"]): r for r in rows if r["part"] == "solves"}
+    rivals = ("qmc", "polynomial", "collocation")
+    fewest = lambda name: min(runs[name, m]["solves"] for m in rivals if runs[name, m].get("converged"))
+    saving = lambda name: fewest(name) / runs[name, "auto"]["solves"]
+    shown = lambda run: "> " * (not run["converged"]) + f"{run['solves']:,}" if "solves" in run else "-"
+    table = [
+        [
+            name + " (ODE)" * problem.is_ode + " †" * (name in UNSEEN),
+            problem.model.space.width,
+            *(shown(runs[name, method]) for method in (*rivals, "auto")),
+            runs[name, "auto"]["chose"],
+            digits(saving(name)),
+            digits(runs[name, "auto"]["fitting seconds"]),
+        ]
+        for name, problem in problems.items()
+    ]
+    write("networks", ["Problem", "Inputs", *rivals, "auto", "It chose", "Ratio", "Seconds of fitting"], table)
+
+    def pooled(names: Iterable[str]) -> list[str]:
+        bars, shares = (
+            [r for r in rows if r["part"] == part and r["problem"] in names] for part in ("coverage", "intervals")
+        )
+        total = lambda key: sum(r[key] for r in bars)
+        held = [np.concatenate([r[level] for r in shares]) for level in ("0.8", "0.95")]
+        return [
+            f"{digits(gmean(list(map(saving, names))))} times",
+            f"{total('held')} of {total('runs')}",
+            f"{total('networks')} of {total('runs')}",
+            *(f"{each.mean():.1%} ({each.min():.0%} to {each.max():.0%})" for each in held),
+        ]
+
+    labels = ["Fewer solves than the best rival", "Error bars that held", "Those runs that ended on a network"]
+    labels += [f"Outputs within the {level}% prediction interval" for level in (80, 95)]
+    write(
+        "networks_summary", ["Measure", "Tuned", "Untuned †"], zip(labels, pooled(TUNED), pooled(UNSEEN), strict=True)
+    )
+
+
 def solves_figure(speed: Speed) -> None:
     cases = [*SUITE, *VARIED, *HELD_OUT]
     ours = [speed.median(case, "nnmc at 1 s a solve", 1e-5, "solves") for case in cases]
@@ -303,6 +345,7 @@ def main() -> None:
     coverage_tables()
     safeguard_table()
     tracing_tables()
+    network_tables()
     solves_figure(speed)
     error_figure(speed, "seconds", "seconds, with compilation and training")
     error_figure(speed, "solves", "solves, with pilots, checks and training")

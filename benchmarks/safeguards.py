@@ -67,7 +67,7 @@ def _aimed(kind: str) -> list[Trial]:
         return [Trial(kind, "a ball of 1%", ball(0.01, 20, 3e-2), 100, "qmc")]
     return [
         Trial(kind, "a step that a network learns", loosened(costly(MEANS["step, 1 uniform"]), 3), 40, "network"),
-        Trial(kind, "a ball of 0.3%", ball(0.003, 2, 1e-3), 40, "network"),
+        Trial(kind, "a ball of 0.3%", ball(0.003, 2, 1e-3), 40, "polynomial"),
     ]
 
 
@@ -78,7 +78,7 @@ def _from_coverage(kind: str) -> list[Trial]:
     if kind == SURROGATES:
         smooth = {name: known for name, known in models.items() if not known.problem.space.discrete}
         return [
-            Trial(kind, f"{name}, network", loosened(known, 10), 20, "network") for name, known in models.items()
+            Trial(kind, f"{name}, polynomial", loosened(known, 10), 20, "polynomial") for name, known in models.items()
         ] + [
             Trial(kind, f"{name}, collocation", loosened(known, 10), 20, "collocation")
             for name, known in smooth.items()
