@@ -151,7 +151,7 @@ def chaospy_by(regression: bool, case: Case, rtol: float, seed: int, limit: floa
 
 CONTENDERS: dict[str, Contender] = {
     "nnmc": ours,
-    **{f"nnmc {method}": partial(ours, method=method) for method in ("qmc", "collocation", "polynomial", "network")},
+    **{f"nnmc {method}": partial(ours, method=method) for method in ("qmc", "collocation", "polynomial")},
     "nnmc at 1 s a solve": partial(ours, cost=1),
     "nnmc at 10 ms a solve": partial(ours, cost=0.01),
     "QMCPy + heyoka": partial(qmcpy_around, peer_solvers.by_heyoka, "heyoka"),

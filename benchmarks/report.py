@@ -19,7 +19,7 @@ from nnmc_lib.style import BLACK, COLOURS, GREY, use_style
 HEYOKA, DIFFRAX = "QMCPy + heyoka", "QMCPy + diffrax"
 LOOPS = ["solve_ivp loop", "NumPy RK4MC", "Numba RK4MC"]
 CHAOSPY = ["chaospy quadrature", "chaospy regression"]
-FIXED = ["nnmc qmc", "nnmc collocation", "nnmc polynomial", "nnmc network"]
+FIXED = ["nnmc qmc", "nnmc collocation", "nnmc polynomial"]
 
 
 def write(name: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

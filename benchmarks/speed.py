@@ -22,16 +22,10 @@ def prepare(contender: str, case: str, rtol: float, seed: int, limit: float) -> 
     return CONTENDERS[contender](cases()[case], rtol, seed, limit)
 
 
-def is_ours(contender: str) -> bool:
-    return contender.startswith("nnmc")
-
-
-def measure(name: str, case: Case, *, ours_only: bool) -> list[dict[str, Any]]:
+def measure(name: str, case: Case) -> list[dict[str, Any]]:
     rows = []
 
     def run(contender: str, rtol: float, limit: float = LIMIT, seed: int = 0) -> float:
-        if ours_only and not is_ours(contender):
-            return 0
         row = in_fresh_process(prepare, contender, name, rtol, seed, limit, limit=limit)
         row.pop("peak megabytes", None)
         if "value" in row:
@@ -53,7 +47,7 @@ def measure(name: str, case: Case, *, ours_only: bool) -> list[dict[str, Any]]:
             for contender in ("solve_ivp loop", "NumPy RK4MC", "Numba RK4MC") if case.rhs else ("NumPy RK4MC",):
                 run(contender, rtol, SHORT_LIMIT)
         if rtol == 1e-5:
-            for method in ("qmc", "collocation", "polynomial", "network"):
+            for method in ("qmc", "collocation", "polynomial"):
                 run(f"nnmc {method}", rtol, ours + 1)
             run("chaospy quadrature", rtol, ours + 3)
             run("chaospy regression", rtol, ours + 3)
@@ -67,16 +61,11 @@ def measure(name: str, case: Case, *, ours_only: bool) -> list[dict[str, Any]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="measure only these problems again")
-    parser.add_argument("--ours", action="store_true", help="keep the peers' stored results")
-    arguments = parser.parse_args()
-    kept = load("speed")["rows"] if arguments.names or arguments.ours else []
+    names = parser.parse_args().names
+    kept = load("speed")["rows"] if names else []
     rows = []
     for name, case in cases().items():
-        stored = [row for row in kept if row["case"] == name]
-        if name in arguments.names or not arguments.names:
-            stored = [row for row in stored if arguments.ours and not is_ours(row["contender"])]
-            stored += measure(name, case, ours_only=arguments.ours)
-        rows += stored
+        rows += measure(name, case) if name in names or not names else [row for row in kept if row["case"] == name]
     store("speed", rows, ("qmcpy", "heyoka", "diffrax", "numba", "chaospy"))
 
 

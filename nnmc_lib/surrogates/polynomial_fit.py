@@ -51,7 +51,7 @@ class PolynomialFit:
         payoff: costs.Payoff,
     ) -> None:
         """A fit stops growing at an error of ``target`` units."""
-        self._runs, self._coordinates, self._unit, self._payoff = runs, coordinates, unit, payoff
+        self._runs, self._coordinates, self._unit, self.payoff = runs, coordinates, unit, payoff
         self._allowed, self._regressions = seconds, list[Regression]()
         n, dimension = runs.values.shape
         self.weights, self.target = np.sqrt(runs.weights / runs.weights.mean()), target * pooling(unit)
@@ -66,7 +66,7 @@ class PolynomialFit:
 
     def price(self, error: float, separable: bool, evaluation: float) -> float:
         """What the caller would still have to spend with such a surrogate."""
-        return self._payoff.seconds(max(error, self.target / 2) / pooling(self._unit), separable, evaluation)
+        return self.payoff.seconds(max(error, self.target / 2) / pooling(self._unit), separable, evaluation)
 
     def price_of(self, trial: Trial) -> float:
         expansion = self.expansion(trial)

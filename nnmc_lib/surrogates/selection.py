@@ -23,7 +23,8 @@ NETWORK_OUTPUTS = 4  # a network learns the leading components, and the polynomi
 
 # Set by trial on the benchmarks' tuning problems.
 RIDGE_INPUTS = 5  # with fewer, a bottleneck saves too few weights
-RIDGE_TIME = 0.7  # the share of the networks' time that a search for directions may take
+# The share of the networks' time that a search for directions may take; less if cheap solves leave little in all.
+RIDGE_TIME, BRIEF_RIDGE_TIME = 0.7, 0.3
 CLEAR_RIDGE = 0.02  # a ridge network with this share of the polynomial's error leaves no hope for a dense one
 DENSE_TIME = 2  # times ``costs.ample_training``: what a dense network's size is chosen for. It may take twice that
 NETWORK_GAIN = 0.5  # a network stays only if it cuts the caller's time to this share
@@ -106,7 +107,8 @@ def _train_networks(
     y, inputs = trial.components[:, :NETWORK_OUTPUTS] / gain, polynomials.table.shape[1]
     data, tried = Data(polynomials.table, y, polynomials.weights, polynomials.training), list[Trained]()
     price = lambda error: polynomials.price(gain * error, False, costs.TYPICAL_NETWORK_EVALUATION)
-    aim = Aim(polynomials.target / gain, RIDGE_TIME * seconds, price)
+    share = BRIEF_RIDGE_TIME if polynomials.payoff.solve < costs.CHEAP_FOR_TRAINING else RIDGE_TIME
+    aim = Aim(polynomials.target / gain, share * seconds, price)
     dense_seconds = DENSE_TIME * costs.ample_training(len(y))
     shape = dense_fit.choose_shape(inputs, y.shape[1], data.training, min(seconds, dense_seconds))
     if inputs >= RIDGE_INPUTS or shape is None:

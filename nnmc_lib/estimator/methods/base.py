@@ -53,13 +53,15 @@ class FitPlan:
         first = 2 ** int(math.log2(np.clip(RUNS_PER_INPUT * situation.inputs, *FIRST_OWN_RUNS)))
         wanted = min(max(2 * fits.last_runs, first), MOST_ROWS, max(MOST_NUMBERS // situation.outputs, FEWEST_OWN_RUNS))
         affordable = wanted < OWN_RUNS_SHARE * budget.affordable * budget.copies
-        own_points = budget.solve_seconds < costs.CHEAP_FOR_TRAINING and affordable
+        cheap = budget.solve_seconds < costs.CHEAP_FOR_TRAINING  # then more runs gain more than a longer search does
+        own_points = cheap and affordable
         runs = wanted if own_points else min(situation.runs, MOST_ROWS)
         share = TRAINING_SHARE * forecast.seconds_to_go(best.solving, budget) - fits.seconds
         left = TRAINING_SHARE * (costs.MOST_FITTING - fits.seconds)
         spare_samples = max(costs.NEGLIGIBLE / budget.sample_seconds, FEWEST_SAMPLES)
         target = ENOUGH * (spare_samples / FEWEST_SAMPLES) ** 0.5
-        return FitPlan(runs, own_points, min(share, costs.ample_search(runs), left), target)
+        ample = costs.ample_training(runs) if cheap else costs.ample_search(runs)
+        return FitPlan(runs, own_points, min(share, ample, left), target)
 
     def is_promising(self, situation: Situation, best: CandidateReport) -> bool:
         """Whether there is enough that is new for a fit to do better than the last, and budget left to use it."""
