@@ -272,14 +272,14 @@ def network_tables() -> None:
         [
             name + " (ODE)" * problem.is_ode + " †" * (name in UNSEEN),
             problem.model.space.width,
-            *(shown(runs[name, method]) for method in (*rivals, "auto")),
-            runs[name, "auto"]["chose"],
             digits(saving(name)),
+            f"{shown(runs[name, 'auto'])} ({runs[name, 'auto']['chose']})",
+            *(shown(runs[name, method]) for method in rivals),
             digits(runs[name, "auto"]["fitting seconds"]),
         ]
         for name, problem in problems.items()
     ]
-    write("networks", ["Problem", "Inputs", *rivals, "auto", "It chose", "Ratio", "Seconds of fitting"], table)
+    write("networks", ["Problem", "Inputs", "Ratio", "auto", *rivals, "Seconds of fitting"], table)
 
     def pooled(names: Iterable[str]) -> list[str]:
         bars, shares = (

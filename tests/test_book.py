@@ -25,9 +25,9 @@ def test_a_chapter_was_run_and_checks_itself(chapter):
     assert any("assert" in cell.source for cell in cells)
     assert f"notebooks/{chapter.stem}\n" in (ROOT / "_toc.yml").read_text()
     for cell in cells:
-        # Long training differs between processors. A cell may print its results unchecked, and the next asserts them.
+        # Long training differs between processors. A cell may print its results unchecked, if it or the next asserts.
         if "nbval-ignore-output" in (tags := cell.metadata.get("tags", [])):
-            assert "assert" in cells[cells.index(cell) + 1].source
+            assert any("assert" in near.source for near in cells[cells.index(cell) :][:2])
             tags.remove("nbval-ignore-output")
         assert not re.search("nbval.(ignore|skip)", cell.source + str(cell.metadata), re.IGNORECASE)
         assert not any(output.get("name") == "stderr" for output in cell.outputs)

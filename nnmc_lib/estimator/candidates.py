@@ -84,13 +84,12 @@ class Candidate:
     @property
     def surrogate(self) -> Surrogate | None:
         """One that this call fitted gets, as its test runs, the solves that measured its residual."""
-        surrogate, fresh = (
-            None if self.design.surrogate is None else self.design.surrogate.surrogate,
-            self.sampled[0].fresh_runs,
-        )
-        if surrogate is None or not self.design.own_fit or not fresh:
+        if self.design.surrogate is None:
+            return None
+        surrogate, residual = self.design.surrogate.surrogate, self.sampled[0]
+        if not self.design.own_fit:
             return surrogate
-        return dataclasses.replace(surrogate, test=Runs.join(fresh), step_error=self.sampled[0].fresh_error)
+        return dataclasses.replace(surrogate, test=Runs.join(residual.fresh_runs), step_error=residual.fresh_error)
 
     def grow(self, term: int, size: Size) -> None:
         self.sampled[term].grow(size)

@@ -142,12 +142,7 @@ class Term:
         outputs, errors = self._evaluate(self.evaluator, values, weights)
         controls = None if self.control is None else self._evaluate(self.control, values, None).outputs
         if controls is not None and self.tally.samples < min(TEST_RUNS, BLOCK_NUMBERS / outputs.shape[-1]):
-            runs = Runs(
-                values[:: self.statistic.copies], outputs[:, 0], np.ones(len(outputs)) if weights is None else weights
-            )
-            self.fresh_runs.append(runs[~np.isnan(outputs[:, 0, 0])])
-            if errors is not None:
-                self.fresh_error = np.fmax(self.fresh_error, np.fmax.reduce(abs(errors[:, 0])))
+            self._keep_fresh(values, Evaluation(outputs, errors), weights)
         failed_weight = 0.0
         if weights is not None and (failed := np.isnan(outputs[..., 0]).any(1)).any():
             # A failed solve gets a harmless output and no weight. What it may have held goes into the bar.
@@ -169,6 +164,14 @@ class Term:
             weight = float(part.stop - part.start if weights is None else weights[part].sum())
             self.tally.replicates.add(replicate, total, weight)
         self.tally.samples += len(outputs)
+
+    def _keep_fresh(self, values: np.ndarray, solved: Evaluation, weights: np.ndarray | None) -> None:
+        """The first point of each sample, unless its solve failed."""
+        outputs = solved.outputs[:, 0]
+        runs = Runs(values[:: self.statistic.copies], outputs, np.ones(len(outputs)) if weights is None else weights)
+        self.fresh_runs.append(runs[~np.isnan(outputs[:, 0])])
+        if solved.errors is not None:
+            self.fresh_error = np.fmax(self.fresh_error, np.fmax.reduce(abs(solved.errors[:, 0])))
 
     def _add_counts(
         self,

@@ -23,14 +23,11 @@ from nnmc_lib.thesis.recipes import Recipe
 
 type History = dict[str, np.ndarray]
 
-# Set by trial on the problems of the chapter "When a network wins".
+# Usual values, which serve on the problems of the chapter "When a network wins".
 LEAST_MARQUARDT_STEPS = 100  # a model is small if the time allows this many steps
 BATCH_SIZE, EPOCHS = 32, (30, 2000)  # the fewest and the most, unless the user says
-PEAK_RATE, WARM_UP, WEIGHT_DECAY = (
-    3e-3,
-    0.05,
-    0.05,
-)  # AdamW's rate rises for that share of the steps, and then falls to 0
+PEAK_RATE, WARM_UP = 3e-3, 0.05  # AdamW's rate rises for that share of the steps, and then falls to 0
+WEIGHT_DECAY = 0.05
 
 
 def train_by_recipe(
@@ -67,10 +64,8 @@ def train_own(
     own.require_outputs(runs.outputs.shape[1])
     model, runs, coordinates = own.model, runs[rng.permutation(len(runs))], scaled_coordinates(space)
     y, decoder = standardise(runs.outputs, _is_skewed(runs.outputs))
-    network, n = (
-        Network(model, Expansion.zero(coordinates, decoder)),
-        len(y) - max(len(y) // ROWS_PER_VALIDATION_ROW, 1),
-    )
+    network = Network(model, Expansion.zero(coordinates, decoder))
+    n = len(y) - max(len(y) // ROWS_PER_VALIDATION_ROW, 1)  # rows that train
     x = coordinates(runs.values).reshape(len(y), *network.shape)
     step = costs.marquardt_step(sum(math.prod(v.shape) for v in model.trainable_variables), y[:n].size)
     # Dropout, normalisation and penalties act only in minibatch training.
@@ -94,10 +89,8 @@ def _descend(own: OwnModel, x: np.ndarray, y: np.ndarray, n: int, epochs: int, r
         0.0, (1 - WARM_UP) * steps, warmup_target=PEAK_RATE, warmup_steps=WARM_UP * steps
     )
     optimizer = own.optimizer or keras.optimizers.AdamW(rate, weight_decay=WEIGHT_DECAY)
-    model, loss = own.model, keras.losses.get(own.loss)
-    return descent.Trainer(model, optimizer, loss, schedule, fused=False).train(
-        model, (x[:n], y[:n]), (x[n:], y[n:]), rng
-    )
+    trainer = descent.Trainer(own.model, optimizer, keras.losses.get(own.loss), schedule, fused=False)
+    return trainer.train(own.model, (x[:n], y[:n]), (x[n:], y[n:]), rng)
 
 
 def _is_skewed(outputs: np.ndarray) -> np.ndarray:

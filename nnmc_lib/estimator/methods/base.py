@@ -20,7 +20,8 @@ from nnmc_lib.surrogates.selection import MOST_ROWS, Fitted
 
 # All of these were set by trial on the benchmark's tuning problems.
 ENOUGH = 2.0  # with a residual of this many tolerances, the fewest samples meet the goal
-TRAINING_SHARE = 0.4  # of the time that sampling would still take for all fits together; and of what is left, for one
+# Of the time that sampling would still take, for all fits together. Also of the fitting time that is left, for one fit.
+TRAINING_SHARE = 0.4
 RUNS_PER_INPUT, FIRST_OWN_RUNS = 200, (512, 2048)  # for a first fit to points of its own
 OWN_RUNS_SHARE = 0.25  # the most of the remaining solves that such points may take
 MORE_RUNS, MORE_TIME = 1.9, 4  # a fit is repeated with about twice the runs, or four times the time
