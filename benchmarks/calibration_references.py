@@ -233,7 +233,9 @@ def importance(model: Callable[[], None], draws: Parameters) -> tuple[Parameters
     return jax.tree.map(lambda values: values[solved], p), (logs - proposal.logpdf(x))[solved]
 
 
-def sampled(priors: Parameters, data: np.ndarray, noise: Any, output: Any, exact: Any, length: int) -> Reference:
+def sampled(
+    priors: Parameters, data: np.ndarray, noise: Any, output: Any, exact: Any, length: int, accept: float = 0.98
+) -> Reference:
     """The data follow `noise(output(p), p)`. The case's own `exact(p)` checks `output` at some of the draws."""
     seen, laws = np.isfinite(data), {name: translated(law) for name, law in priors.items()}
 
@@ -245,7 +247,7 @@ def sampled(priors: Parameters, data: np.ndarray, noise: Any, output: Any, exact
         entries = ((name, index) for name in priors for index in np.ndindex(p[name].shape[1:]))
         return {name + "".join(f"[{i}]" for i in index): p[name][:, *index] for name, index in entries}
 
-    kernel = NUTS(model, dense_mass=True, target_accept_prob=0.9, init_strategy=init_to_median)
+    kernel = NUTS(model, dense_mass=True, target_accept_prob=accept, init_strategy=init_to_median)
     chains = MCMC(
         kernel, num_warmup=WARM_UP, num_samples=length, num_chains=CHAINS, chain_method="vectorized", progress_bar=False
     )
@@ -289,6 +291,7 @@ def outbreak() -> Reference:
         lambda p: cases.weekly_cases(rk4(cases.seir, cases.first_day(p), 7, len(cases.REPORT_DAYS) - 1, 7, p), p),
         lambda p: cases.weekly_cases(cases.simulate(cases.seir, cases.first_day(p), cases.REPORT_DAYS, p), p),
         length=1500,
+        accept=0.9,
     )
 
 
