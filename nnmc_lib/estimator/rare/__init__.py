@@ -11,6 +11,8 @@ rows of normal scores throughout. Numbers that were "set by trial" were tuned on
 ``faces``       half-spaces that bound the event, from the same
 ``learning``    a surrogate of the margin, for costly solves
 ``mixtures``    mixtures of normals, fitted to weighted points
+``marginals``   mixtures that give each input a distribution of its own shape
+``populations`` the points that a mixture is fitted to
 ``blend``       the proposal: those mixtures, with defensive ones
 ``regions``     where the event comes from
 ==============  =====================================================================================================

@@ -2,19 +2,40 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 from scipy import special
 
 from nnmc_lib.estimator.events import Event
 from nnmc_lib.estimator.proposals import Proposal
-from nnmc_lib.estimator.rare.faces import Faces
 from nnmc_lib.estimator.rare.mixtures import NormalMixture, log_sum
 
 # Shares of the points, set by trial. The inputs' own distribution bounds every weight, and a wider one may meet a
 # region that was missed. Of the rest, some go to broader copies of the fitted mixtures.
 ORDINARY_SHARE, WIDE_SHARE, BROAD_SHARE = 0.05, 0.08, 0.25
 SURPRISE, SURPRISE_SHARE = 100, 0.05  # a hit shows a missed region if it outweighs so many, and this share of all
+
+
+class Part(Protocol):
+    """A mixture in normal scores."""
+
+    @property
+    def places(self) -> np.ndarray:
+        """Its components' centres, a row each."""
+
+    @property
+    def shares(self) -> np.ndarray: ...
+
+    @property
+    def broadened(self) -> Part:
+        """With tails as heavy as the inputs' own."""
+
+    def move(self, normals: np.ndarray, choices: np.ndarray) -> np.ndarray:
+        """Standard normal rows as its own. ``choices`` are uniform, and pick the components."""
+
+    def log_ratio(self, scores: np.ndarray) -> np.ndarray:
+        """Of its density to the standard normal's."""
 
 
 @dataclass(frozen=True)
@@ -31,14 +52,14 @@ class Cover:
 class Blend(Proposal):
     """A mixture of mixtures. Its weights are far below 1 where it matters, so they aren't normalised."""
 
-    parts: tuple[NormalMixture | Faces, ...]  # the first is the inputs' own distribution
+    parts: tuple[Part, ...]  # the first is the inputs' own distribution
     shares: np.ndarray
     covers: tuple[Cover, ...] = ()
     extra, normalised = 1, False
 
     @staticmethod
     def of(
-        mixtures: Sequence[NormalMixture | Faces],
+        mixtures: Sequence[Part],
         shares: np.ndarray,
         probability: float,
         ordinary: float = ORDINARY_SHARE,

@@ -3,7 +3,8 @@
 1. Subset simulation follows the margin uphill. It finds any region to which the margin points.
 2. Samples of a much wider normal land in any half-space that matters, however many inputs there are. Chains lead them
    back to the likely part of their region. If the mixtures so far don't cover them, they found a new one.
-3. Rounds of importance sampling test the mixtures and fit them again, which is the cross-entropy method.
+3. Rounds of importance sampling test the mixtures and fit them again, which is the cross-entropy method. After a poor
+   round, planes are sought at its heaviest hits, and a mixture that bends each input joins the others.
 """
 
 from typing import NamedTuple
@@ -16,7 +17,9 @@ from nnmc_lib.estimator.rare.blend import Blend
 from nnmc_lib.estimator.rare.chains import KEPT_SHARE, Chains, Margin, Subset, climb
 from nnmc_lib.estimator.rare.directions import Directions
 from nnmc_lib.estimator.rare.faces import Faces
+from nnmc_lib.estimator.rare.marginals import Bent, fit_bent
 from nnmc_lib.estimator.rare.mixtures import FEW_INPUTS, NormalMixture, fit_mixture
+from nnmc_lib.estimator.rare.populations import Population, Sample, effective_count
 
 # All of these were set by trial.
 CHAIN_MEMORY = 8  # states of a chain that are worth one independent point
@@ -33,16 +36,12 @@ LEAST_SHARE, SHARE_POWER = 0.03, 0.75  # a region's share of the points is flatt
 FACES_FROM = 3  # inputs. With fewer, a fitted mixture finds every region
 LEAST_FACES_SHARE = 0.2
 FADING = 0.15  # of earlier points' weights in each round: they came from short chains, or from a worse proposal
+BENT_FADING, BENT_MASS = 0.6, 0.5  # the same for a bent mixture, which needs more points; and the mass it starts with
+HEAVY_SHARE, MOST_SHARE = 0.01, 0.02  # of a round's weight: a hit with more asks for a plane, and counts no more
 MOST_ROUNDS, FEWEST_HITS, FEWEST_EFFECTIVE = 7, 24, 10
-CLIPPED_SHARE = 0.05  # of a round's hits: the heaviest count no more than the next, which steadies the fit
-CLIPPED_GAIN = 10  # the most times their effective count that they are then taken to be worth
 ROUND_SHARE = 0.5  # of the samples that the answer is forecast to need, which rounds may spend on a better proposal
+POOR_VARIANCE = 15  # relative, of a round's weights
 SAMPLES_PER_VARIANCE = 8  # for each unit of relative variance, over the relative tolerance squared
-
-
-def effective_count(weights: np.ndarray) -> float:
-    """How many equally weighted points these are worth."""
-    return float(weights.sum() ** 2 / (weights @ weights))
 
 
 class Effort(NamedTuple):
@@ -54,34 +53,6 @@ class Effort(NamedTuple):
     first_round: int
     most: float  # in all
     precision: float  # the relative tolerance that the answer must meet
-
-
-class Sample(NamedTuple):
-    """Points of an event. Their weights add up to the number of independent points that they are worth."""
-
-    scores: np.ndarray
-    weights: np.ndarray
-
-    @staticmethod
-    def of_hits(scores: np.ndarray, weights: np.ndarray) -> Sample:
-        clipped = np.minimum(weights / weights.max(), np.quantile(weights / weights.max(), 1 - CLIPPED_SHARE)) + 1e-12
-        worth = min(effective_count(clipped), CLIPPED_GAIN * effective_count(weights))
-        return Sample(scores, clipped * worth / clipped.sum())
-
-    @staticmethod
-    def join(samples: list[Sample]) -> Sample:
-        """With half of each in either half, since a fit tests itself on the second."""
-        order = np.argsort(np.concatenate([np.linspace(0, 1, len(sample.weights)) for sample in samples]))
-        return Sample(*(np.concatenate(parts)[order] for parts in zip(*samples, strict=True)))
-
-
-class Population(NamedTuple):
-    """A sample of some part of the event, and the mixture that was fitted to it."""
-
-    sample: Sample
-    mixture: NormalMixture | Faces
-    mass: float  # its probability, up to a common factor
-    basis: np.ndarray | None = None  # of the directions that matter there, if they are known
 
 
 class Exploration:
@@ -112,10 +83,7 @@ class Exploration:
             self._spread_from(subset.scores, subset.margins)
         if np.isfinite(subset.level):
             self._add_faces(subset.scores, subset.margins)
-        for _ in range(SWEEPS):
-            if not self._sweep(hints):
-                break
-            hints = hints[:0]
+        self._sweep(hints)
         self._margin = finer or self._margin
         return bool(self.populations) and self._refine()
 
@@ -233,32 +201,40 @@ class Exploration:
         states, _ = walker.walk(*walker.drawn_in(scores[rows], margins[rows], self.level), self.level, steps)
         return bool(self._uncovered(states[:, -KEPT_STATES:].reshape(-1, self._dimension)).any())
 
-    def _sweep(self, hints: np.ndarray) -> bool:
-        """Returns whether it found a new region."""
-        scouts = int(np.clip(self._left / 4, 0, self._effort.scouts))
-        if scouts < FEWEST_HITS:
-            return False
-        scores, margins = self.returned(np.vstack([hints, self.wide_scores(scouts)]))
-        new_faces = self._add_faces(scores, margins)
-        if self.populations and len(scores):
-            uncovered = self._uncovered(scores)
-            scores, margins = scores[uncovered], margins[uncovered]
-        fitted = sum(isinstance(population.mixture, NormalMixture) for population in self.populations)
-        return (fitted < MOST_FITTED and self._spread_from(scores, margins)) or new_faces
+    def _sweep(self, hints: np.ndarray) -> None:
+        """Wide samples, for as long as they find new regions. Planes cost less than chains, so they are tried first."""
+        scores, margins = hints[:0], np.zeros(0)  # the points that nothing covers yet
+        for sweep in range(SWEEPS):
+            if (scouts := int(np.clip(self._left / 4, 0, self._effort.scouts))) < FEWEST_HITS:
+                return
+            hits, heights = self.returned(np.vstack([hints[:0] if sweep else hints, self.wide_scores(scouts)]))
+            new_faces = self._add_faces(hits, heights)
+            scores, margins = np.vstack([scores, hits]), np.r_[margins, heights]
+            if self.populations and len(scores):
+                uncovered = self._uncovered(scores)
+                scores, margins = scores[uncovered], margins[uncovered]
+            if new_faces and sweep < SWEEPS - 1:
+                continue
+            fitted = sum(isinstance(population.mixture, NormalMixture) for population in self.populations)
+            above = margins > self.level
+            if fitted >= MOST_FITTED or not self._spread_from(scores[above], margins[above]):
+                return
+            scores, margins = scores[:0], margins[:0]
 
     def _add_faces(self, scores: np.ndarray, margins: np.ndarray) -> bool:
         """Returns whether they add a share of the probability that matters."""
         if not len(scores) or self._dimension < FACES_FROM:
             return False
         before = self._faces
-        self._faces = faces = before.extended(
-            self.margin, scores, margins - self.level, self.probability, self._left / 4
-        )
+        depth, finite = lambda points: self.margin(points) - self.level, scores[np.isfinite(margins)]
+        self._faces = faces = before.extended(depth, finite, self.probability, self._left / 4, self._rng)
         if faces is before:
             return False
-        near = scores[faces.near(scores)]
+        near = scores[np.argsort(-faces.depths(scores))[: max(faces.near(scores).sum(), 1)]]
         others = [population for population in self.populations if population.mixture is not before]
-        self.populations = [Population(Sample(near, np.ones(len(near))), faces, 1), *others]
+        known = next((population for population in self.populations if population.mixture is before), None)
+        sample = Sample.join([Sample(near, np.ones(len(near))), *([known.sample] if known else [])])
+        self.populations = [Population(sample, faces, known.mass if known else 1), *others]
         return bool(before.probabilities.sum() < (1 - NEW_SHARE) * faces.probabilities.sum())
 
     # Cross-entropy
@@ -280,8 +256,18 @@ class Exploration:
                 needed = SAMPLES_PER_VARIANCE * variance / self._effort.precision**2
                 if spent >= ROUND_SHARE * needed:
                     break
+                if variance > POOR_VARIANCE:
+                    self._mend(scores, margins[margins > self.level], weights)
             size *= 2
         return effective >= FEWEST_EFFECTIVE
+
+    def _mend(self, scores: np.ndarray, margins: np.ndarray, weights: np.ndarray) -> None:
+        """After a poor round. Its heaviest hits may lie on planes that are missing, or the inputs may need bending."""
+        heavy = weights > HEAVY_SHARE * weights.sum()
+        self._add_faces(scores[heavy], margins[heavy])
+        if self._dimension > FEW_INPUTS and not any(isinstance(p.mixture, Bent) for p in self.populations):
+            sample = Sample.join([population.sample for population in self.populations])
+            self.populations.append(Population(sample, fit_bent(*sample, self._rng), BENT_MASS))
 
     def _adjust_level(self, margins: np.ndarray, weights: np.ndarray) -> None:
         """A tail's level is that of its probability, which these weights give better than the subsets did."""
@@ -295,13 +281,17 @@ class Exploration:
         """Each population takes the hits that it was likeliest to give, so that a poor one can still improve."""
         density = lambda mixture: np.maximum(mixture.log_ratio(scores), mixture.broadened.log_ratio(scores))
         owners = np.argmax([density(population.mixture) for population in self.populations], axis=0)
-        earlier, self.populations = self.populations, []
+        earlier, self.populations, clipped = self.populations, [], np.minimum(weights, MOST_SHARE * weights.sum())
         for number, population in enumerate(earlier):
             own = owners == number
-            mass = weights[own].sum() / weights.sum()
+            mass = clipped[own].sum() / clipped.sum()
+            if isinstance(population.mixture, Bent):
+                sample = Sample.join([population.sample.faded(BENT_FADING), Sample.of_hits(scores, weights)])
+                self.populations.append(Population(sample, fit_bent(*sample, self._rng), mass))
+                continue
             if population.mixture is self._faces or own.sum() < FEWEST_HITS:
                 self.populations.append(population._replace(mass=mass))
                 continue
-            faded = Sample(population.sample.scores, FADING * population.sample.weights)
+            faded = population.sample.faded(FADING)
             basis = None if population.basis is None else self._directions.basis
             self._add(Sample.join([faded, Sample.of_hits(scores[own], weights[own])]), mass, basis)
