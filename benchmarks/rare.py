@@ -17,19 +17,18 @@ from benchmarks.coverage import FIRST_SEED, on_every_core
 from benchmarks.harness import RESULTS, in_fresh_process, load, store
 from benchmarks.rare_events import TUNED
 from benchmarks.rare_held_out import HELD_OUT
+from benchmarks.rare_unseen import UNSEEN
 from nnmc_lib import Estimate, Model, probability
 
-PROBLEMS = TUNED | HELD_OUT
+PROBLEMS = TUNED | HELD_OUT | UNSEEN
 SEEDS, TIMED_SEEDS, LIMIT = 30, 3, 120
-# One of its runs can take many minutes, so it has fewer, each with a cap on its solves.
-SLOW, SLOW_SEEDS, SLOW_SOLVES = "Reservoir", 10, 2_000_000
+MOST_SOLVES = 2_000_000  # the cap that the peer has
 COSTS = {"costly": 1.0, "cheap": None}
 
 
 def ours(name: str, cost: float | None, seed: int) -> Estimate:
     model = Model(PROBLEMS[name].margin, PROBLEMS[name].inputs, vectorized=True, cost=cost)
-    cap = SLOW_SOLVES if name == SLOW else None
-    return probability(model, below=0, rtol=0.1, rng=FIRST_SEED + seed, max_solves=cap, progress=False)
+    return probability(model, below=0, rtol=0.1, rng=FIRST_SEED + seed, max_solves=MOST_SOLVES, progress=False)
 
 
 def one_run(job: tuple[str, str, int]) -> dict[str, Any]:
@@ -41,8 +40,7 @@ def one_run(job: tuple[str, str, int]) -> dict[str, Any]:
 
 
 def over_seeds(part: str, name: str) -> dict[str, Any]:
-    seeds = range(SLOW_SEEDS if name == SLOW else SEEDS)
-    runs = pd.DataFrame(on_every_core(one_run, [(part, name, seed) for seed in seeds]))
+    runs = pd.DataFrame(on_every_core(one_run, [(part, name, seed) for seed in range(SEEDS)]))
     return {
         "runs": len(runs),
         "held": int((runs.miss <= 1).sum()),

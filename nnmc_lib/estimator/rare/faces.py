@@ -121,4 +121,4 @@ def _probed(depth: Margin, scores: np.ndarray, least: float, rng: np.random.Gene
     across = fresh - (fresh * normals).sum(2, keepdims=True) * normals
     probes = starts[:, None] * normals + np.vstack([across, -across])
     depths = depth(probes.reshape(-1, scores.shape[1])).reshape(PROBES, -1) / lengths[sound]
-    return list(map(Plane, normals, starts - depths.mean(0), depths.std(0), (depths > 0).any(0)))
+    return list(map(Plane, normals, starts - depths.mean(0), depths.std(0), (depths > 0).any(0), strict=True))
