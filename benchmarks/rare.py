@@ -16,11 +16,11 @@ import pandas as pd
 from benchmarks.coverage import FIRST_SEED, on_every_core
 from benchmarks.harness import RESULTS, in_fresh_process, load, store
 from benchmarks.rare_events import TUNED
-from benchmarks.rare_held_out import HELD_OUT
+from benchmarks.rare_structures import STRUCTURES
 from benchmarks.rare_unseen import UNSEEN
 from nnmc_lib import Estimate, Model, probability
 
-PROBLEMS = TUNED | HELD_OUT | UNSEEN
+PROBLEMS = TUNED | STRUCTURES | UNSEEN
 SEEDS, TIMED_SEEDS, LIMIT = 30, 3, 120
 MOST_SOLVES = 2_000_000  # the cap that the peer has
 COSTS = {"costly": 1.0, "cheap": None}

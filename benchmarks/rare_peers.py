@@ -22,11 +22,11 @@ from scipy import special
 
 from benchmarks import harness
 from benchmarks.rare_events import TUNED, Rare
-from benchmarks.rare_held_out import HELD_OUT
+from benchmarks.rare_structures import STRUCTURES
 from benchmarks.rare_unseen import UNSEEN
 from benchmarks.smooth_formulas import dimension
 
-PROBLEMS = TUNED | HELD_OUT | UNSEEN
+PROBLEMS = TUNED | STRUCTURES | UNSEEN
 METHODS = ("FORM and importance sampling", "cross-entropy", "NAIS", "subset")
 FORM, CROSS_ENTROPY, NAIS, SUBSET = METHODS
 TARGET, Z = 0.1, float(special.ndtri(0.995))

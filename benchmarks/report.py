@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import gmean
 
-from benchmarks import meshes, noisy, rare_held_out, smooth_formulas
+from benchmarks import meshes, noisy, rare_unseen, smooth_formulas
 from benchmarks.harness import RESULTS, load
 from benchmarks.held_out import CASES as HELD_OUT
 from benchmarks.structured import TUNED
@@ -377,7 +377,7 @@ def rare_tables() -> None:
     shown = lambda x: digits(x) if x > 0 else "-"
     table = [
         [
-            name + " †" * (name in rare_held_out.HELD_OUT),
+            name + " †" * (name in rare_unseen.UNSEEN),
             f"{costly.held[name]:.0f}, {cheap.held[name]:.0f} of {costly.runs[name]:.0f}",
             *map(shown, (costly.solves[name], peers.solves[name], fewer[name])),
             peers.method[name] if peers.solves[name] > 0 else "none",
@@ -397,7 +397,7 @@ def rare_tables() -> None:
             f"{digits(gmean(slower[names].dropna()))} times",
         ]
 
-    untuned = costly.index.isin(rare_held_out.HELD_OUT)
+    untuned = costly.index.isin(rare_unseen.UNSEEN)
     labels = ["Error bars that held", "Runs that converged", "Fewer costly solves than OpenTURNS", "The same at worst"]
     columns = [pooled(names) for names in (costly.index[~untuned], costly.index[untuned], costly.index)]
     summary = zip([*labels, "Our time over its time, with cheap solves"], *columns, strict=True)

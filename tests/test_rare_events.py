@@ -10,6 +10,8 @@ from scipy import integrate, special, stats
 import nnmc_lib as nn
 from nnmc_lib import Model, Shortfall, SolveError, ToleranceWarning, cdf, expected_shortfall, probability, quantile
 from nnmc_lib.estimator.rare.blend import Blend
+from nnmc_lib.estimator.rare.faces import Faces
+from nnmc_lib.estimator.rare.marginals import fit_bent
 from nnmc_lib.estimator.rare.mixtures import fit_mixture
 
 tail = stats.norm.sf
@@ -37,6 +39,37 @@ def test_a_blends_weights_undo_it():
     assert weights.max() <= blend.heaviest_weight
     assert weights.mean() == pytest.approx(1, rel=0.02)
     assert np.mean(weights * (scores[:, 0] > 4)) == pytest.approx(tail(4), rel=0.03)
+
+
+def test_a_bent_mixtures_weights_undo_it():
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(2000, 10)) - 2.0 * (rng.random((2000, 10)) < 0.25)
+    bent = fit_bent(points, np.ones(2000), rng).broadened
+    scores = bent.move(rng.normal(size=(200_000, 10)), rng.random(200_000))
+    weights = np.exp(-bent.log_ratio(scores))
+    assert stats.skew(scores.ravel()) < -0.1
+    assert weights.mean() == pytest.approx(1, rel=0.03)
+    assert np.mean(weights * (scores[:, 0] < -3)) == pytest.approx(tail(3), rel=0.05)
+
+
+def test_a_plane_on_a_curved_boundary_lies_where_the_probability_does():
+    rng = np.random.default_rng(0)
+    depth = lambda z: 12 - np.exp(z[:, :20] / 2).sum(1)
+    points = rng.normal(size=(4000, 60)) - 1.2 * (np.arange(60) < 20)
+    points = points[depth(points) > 0]
+    truth = np.sum(np.exp(1.2 * points[:, :20].sum(1) + 10 * 1.2**2)) / 4000
+    faces = Faces.none(60).extended(depth, points[:4], truth, np.inf, rng)
+    assert faces.normals[0, :20].sum() / 20**0.5 < -0.95  # one gradient alone gives about exp(-1 / 8), or 0.88
+    assert faces.distances[0] == pytest.approx(stats.norm.isf(truth), abs=0.35)
+
+
+def test_a_costly_power_law_takes_few_solves():
+    inputs = {"stress": stats.weibull_min(5), "toughness": stats.lognorm(0.4)}
+    life = Model(lambda p: p["toughness"] / p["stress"] ** 4 - 0.03, inputs, vectorized=True, cost=1)
+    breaks = lambda z: stats.norm.pdf(z) * inputs["stress"].sf((np.exp(0.4 * z) / 0.03) ** 0.25)
+    result = rare(life, below=0)
+    assert_holds(result, integrate.quad(breaks, -9, 2, epsabs=0)[0])
+    assert result.solves < 2000
 
 
 @pytest.mark.parametrize(("inputs", "distance"), [(1, 6), (3, 4), (40, 6), (300, 5)])

@@ -1,4 +1,4 @@
-"""Four rare events that are held out from tuning.
+"""Four more rare events to tune on, of kinds that the first nine lack.
 
 A language model wrote them without sight of the library's code. Where a model has a source, its docstring names it;
 the distributions are plausible choices, not measurements. Run this module to compute each probability again, at two
@@ -58,7 +58,7 @@ def reservoir(p: Parameters, capacity: float = CAPACITY) -> np.ndarray:
     return lowest
 
 
-HELD_OUT = {
+STRUCTURES = {
     "Fatigue crack": Rare(
         fatigue_crack,
         {
@@ -98,7 +98,7 @@ def _normal_grid(law: Any, nodes: int) -> tuple[np.ndarray, np.ndarray]:
 
 def _crack_probability(nodes: int, cycles: float = CYCLES) -> float:
     """Integrate the chance of a flaw deep enough to fail, given the other two inputs."""
-    laws = HELD_OUT["Fatigue crack"].inputs
+    laws = STRUCTURES["Fatigue crack"].inputs
     (growth, rows), (stress, columns) = (_normal_grid(laws[name], nodes) for name in ("growth", "stress_range"))
     rate = np.outer(growth, (1.12 * stress * np.sqrt(np.pi)) ** 3)
     return float(rows @ laws["flaw"].sf((cycles * rate / 2 + CRITICAL_DEPTH**-0.5) ** -2) @ columns)
@@ -110,7 +110,7 @@ def _mast_probability(power: int, harsher: float = 1.0) -> float:
     The normal scores of the footing and anchors are widened, and weighted back. This also prints the standard error
     and the share of the probability in which each mode is the first to fail.
     """
-    laws = dict(HELD_OUT["Mast"].inputs)
+    laws = dict(STRUCTURES["Mast"].inputs)
     wind, parts = laws.pop("wind"), []
     widths = np.array([1, 1, 1, 1, 1, 1.7, 1.7, 1.7])
     for seed in range(16):
@@ -139,7 +139,7 @@ def _rope_probability(nodes: int, harsher: float = 1.0) -> float:
 
     The recursion carries the distribution of the number of wires below each of those rising thresholds.
     """
-    laws, counts = HELD_OUT["Wire rope"].inputs, np.arange(WIRES + 1)
+    laws, counts = STRUCTURES["Wire rope"].inputs, np.arange(WIRES + 1)
     loads, weights = _normal_grid(laws["load"], nodes)
     chances = []
     for load in harsher * loads:
@@ -173,7 +173,7 @@ def main() -> None:
         "Reservoir": (_reservoir_probability, 400, 800, {"capacity": 45.0}),
     }
     for name, (reference, coarse, fine, easier) in references.items():
-        problem = HELD_OUT[name]
+        problem = STRUCTURES[name]
         print(f"{name}: {problem.probability:.5g}; again {reference(coarse):.6g} and {reference(fine):.6g}")
         unit = np.random.default_rng(0).random((50_000, dimension(problem.inputs)))
         failed = problem.margin(from_cube(problem.inputs, unit), **easier) < 0
