@@ -52,7 +52,7 @@ def test_a_bent_mixtures_weights_undo_it():
     assert np.mean(weights * (scores[:, 0] < -3)) == pytest.approx(tail(3), rel=0.05)
 
 
-def test_a_plane_on_a_curved_boundary_lies_where_the_probability_does():
+def test_a_plane_on_a_curved_boundary_parts_typical_points_evenly():
     rng = np.random.default_rng(0)
     depth = lambda z: 12 - np.exp(z[:, :20] / 2).sum(1)
     points = rng.normal(size=(4000, 60)) - 1.2 * (np.arange(60) < 20)
@@ -60,7 +60,10 @@ def test_a_plane_on_a_curved_boundary_lies_where_the_probability_does():
     truth = np.sum(np.exp(1.2 * points[:, :20].sum(1) + 10 * 1.2**2)) / 4000
     faces = Faces.none(60).extended(depth, points[:4], truth, np.inf, rng)
     assert faces.normals[0, :20].sum() / 20**0.5 < -0.95  # one gradient alone gives about exp(-1 / 8), or 0.88
-    assert faces.distances[0] == pytest.approx(stats.norm.isf(truth), abs=0.35)
+    normal, fresh = faces.normals[0], rng.normal(size=(2000, 60))
+    failing = lambda distance: np.mean(depth(fresh + np.outer(distance - fresh @ normal, normal)) > 0)
+    assert 0.25 < failing(faces.distances[0]) < 0.75
+    assert failing(2 * np.log(20 / 12) * 20**0.5) < 0.01  # the distance of the tangent at the design point
 
 
 def test_a_costly_power_law_takes_few_solves():
