@@ -13,7 +13,7 @@ from nnmc_lib import ODE, path
 from nnmc_lib.models import kernels, locating
 from nnmc_lib.models.integrator import Integrator
 from nnmc_lib.models.steppers import DORMAND_PRINCE, RK4, ROSENBROCK, Setting
-from nnmc_lib.native import control, operations, repeats
+from nnmc_lib.native import control, graph, operations, repeats
 from nnmc_lib.native.program import Program
 from nnmc_lib.native.symbols import Symbols
 from nnmc_lib.tracing.across_samples import across_samples
@@ -39,6 +39,40 @@ def test_every_function_agrees_with_numpy_on_ordinary_and_extreme_numbers():
         rtol = 1e-15 if name in ("exp", "log", "sin", "cos") else 1e-12
         normal = abs(ARGUMENTS[0]) != 1e-310 if name == "gammaln" else slice(None)
         np.testing.assert_allclose(found[name][normal], exact[name][normal], rtol=rtol, atol=1e-300, err_msg=name)
+
+
+@np.errstate(all="ignore")
+def test_a_number_that_all_samples_share_gets_the_same_functions():
+    apply = lambda *both: {name: UFUNCS[name](*both[: UFUNCS[name].nin]) for name in ON_NUMBERS}
+    as_shared = lambda _, *both: apply(*(x[None] for x in both))
+    program, each = Program(as_shared, (np.zeros(8),), (0.0, 0.0)), compiled(apply, *ARGUMENTS)
+    for place in range(0, ARGUMENTS.shape[1], 7):
+        for name, found in program((np.zeros(8),), tuple(ARGUMENTS[:, place])).items():
+            np.testing.assert_allclose(found, each[name][place], rtol=1e-12, atol=1e-300, err_msg=name)
+
+
+@pytest.mark.parametrize("passes", [0, 1, 5])
+def test_what_one_pass_computes_for_the_next_is_handed_on(passes):
+    def trapezoids(y, n):
+        step = lambda i, total: total + np.sin(i / 4 * y) + np.sin((i + 1) / 4 * y)
+        return control.fori_loop(0, n, step, 0 * y)
+
+    def counted(y, n):
+        total = trapezoids(y, n)
+        (loop,) = (item for item in graph.current().root.items if isinstance(item, graph.Scope))
+        sines.extend(node for node in loop.items if node.operation == "sin")
+        return total
+
+    y, sines = np.linspace(1, 2, 8), []
+    np.testing.assert_allclose(Program(counted, (y,), (0,))((y,), (passes,)), trapezoids(y, passes), rtol=1e-14)
+    assert len(sines) == 1
+
+
+def test_only_a_division_by_a_power_of_two_becomes_a_product():
+    x = ORDINARY[0]
+    for divisor in (2.0, -0.125, 3.0, 2.0**-1074):
+        with np.errstate(over="ignore"):
+            assert np.array_equal(compiled(lambda x, divisor=divisor: x / divisor, x), x / divisor)
 
 
 def test_a_lanes_result_doesnt_depend_on_its_neighbours():

@@ -1,4 +1,7 @@
-"""A graph as LLVM's text: one function, which works through a block of samples in groups of ``LANES``."""
+"""A graph as LLVM's text: one function, which works through a block of samples in groups of ``LANES``.
+
+What all the samples share, such as a fixed step's time, is a single number, and is computed once for each group.
+"""
 
 import struct
 from collections.abc import Iterable, Sequence
@@ -10,25 +13,20 @@ from nnmc_lib.native.graph import Graph, Node, Scope, Subroutine, Value, is_bool
 from nnmc_lib.native.operations import IN_C, ancestors
 from nnmc_lib.native.symbols import Symbols
 
-LANES = 8  # two or more of a processor's vectors keep it busier than one, which would wait for each result
-NUMBERS, FLAGS, INDICES = f"<{LANES} x double>", f"<{LANES} x i1>", f"<{LANES} x i32>"
+LANES = 8  # two or more of a processor's vectors keep it busier than one. Beyond 16 they spill from its registers
+NUMBERS, FLAGS, BITS, INDICES = (f"<{LANES} x {entry}>" for entry in ("double", "i1", "i64", "i32"))
 
+# Each takes its arguments' type, and then their names.
 ARITHMETIC = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv"}
-TEMPLATES = {name: f"{code} contract {NUMBERS} {{0}}, {{1}}" for name, code in ARITHMETIC.items()}
+TEMPLATES = {name: f"{code} contract {{0}} {{1}}, {{2}}" for name, code in ARITHMETIC.items()}
 COMPARISONS = {"less": "olt", "less_equal": "ole", "equal": "oeq", "not_equal": "une"}
-TEMPLATES |= {name: f"fcmp {code} {NUMBERS} {{0}}, {{1}}" for name, code in COMPARISONS.items()}
+TEMPLATES |= {name: f"fcmp {code} {{0}} {{1}}, {{2}}" for name, code in COMPARISONS.items()}
 INTRINSICS = {"absolute": "fabs", "sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "trunc": "trunc", "rint": "rint"}
-TEMPLATES |= {name: f"call {NUMBERS} @llvm.{code}.v{LANES}f64({NUMBERS} {{0}})" for name, code in INTRINSICS.items()}
-TEMPLATES |= {
-    "negative": f"fneg {NUMBERS} {{0}}",
-    "logical_and": f"and {FLAGS} {{0}}, {{1}}",
-    "logical_or": f"or {FLAGS} {{0}}, {{1}}",
-    "logical_not": f"xor {FLAGS} {{0}}, splat (i1 true)",
-}
-
+TEMPLATES |= {name: f"call {{0}} @llvm.{code}({{0}} {{1}})" for name, code in INTRINSICS.items()}
+TEMPLATES |= {"negative": "fneg {0} {1}", "logical_and": "and {0} {1}, {2}", "logical_or": "or {0} {1}, {2}"}
 
 # A whole number below 2 ** 51 that is added to this one appears in its last bits.
-SHIFTER, EXPONENT_BIAS, BITS = 2.0**52, 1023, f"<{LANES} x i64>"
+SHIFTER, EXPONENT_BIAS = 2.0**52, 1023
 
 
 def kernel_text(graph: Graph) -> str:
@@ -54,7 +52,7 @@ def _slot_addresses(slots: Iterable[int]) -> list[str]:
 def _subroutine_texts(subroutine: Subroutine) -> dict[str, str]:
     """Its own, and the declarations of what it calls."""
     names = {node: f"%x{place}" for place, node in enumerate(subroutine.parameters)}
-    parameters = ", ".join(["ptr %slots", *(f"{_type(node)} {name}" for node, name in names.items())])
+    parameters = ", ".join(["ptr %slots", *(f"{_type(node, node.uniform)} {name}" for node, name in names.items())])
     body, kind = _Body(Scope(0, list(subroutine.nodes)), "entry", names, subroutine.results), _results_type(subroutine)
     tables = sorted({node.arguments[0] for node in subroutine.nodes if node.operation == "look_up"})
     gathered = "poison"
@@ -70,25 +68,28 @@ def _results_type(subroutine: Subroutine) -> str:
 
 
 @cache
-def _series_text(name: str, count: int) -> str:
-    """A lane's result doesn't depend on the others', even where one of those is out of the series' range."""
+def _series_text(name: str, count: int, single: bool) -> tuple[str, str]:
+    """A function's name and its text. A lane's result doesn't depend on the others', even if one is out of range."""
     with new_graph() as graph:
-        arguments = [graph.node("argument", index) for index in range(count)]
-        value, in_range = (result.entries.item() for result in SERIES[name](*map(Symbols, arguments)))
-    body = _Body(graph.root, "entry", {node: f"%x{node.arguments[0]}" for node in arguments}, [value, in_range])
-    parameters, fast, within = ", ".join(f"{NUMBERS} %x{i}" for i in range(count)), *map(body.name, (value, in_range))
-    return f"""define internal {NUMBERS} @{name}.series({parameters}) nounwind {{
+        names = {Node("argument", (), graph.root, False, single): f"%x{place}" for place in range(count)}
+        value, in_range = (result.entries.item() for result in SERIES[name](*map(Symbols, names)))
+    body, kind = _Body(graph.root, "entry", names, [value, in_range]), _type(value, single)
+    parameters = ", ".join(f"{kind} {x}" for x in names.values())
+    fast, within = body.name(value, single), f"{_type(in_range, single)} {body.name(in_range, single)}"
+    all_within = within if single else f"i1 {body.new(f'call i1 @llvm.vector.reduce.and({within})')}"
+    function, in_c = (f"{name}.series", IN_C[name]) if single else (f"{name}.series.lanes", f"{IN_C[name]}.lanes")
+    text = f"""define internal {kind} @{function}({parameters}) nounwind {{
 entry:
 {"\n".join(body.lines)}
-%all = call i1 @llvm.vector.reduce.and.v{LANES}i1({FLAGS} {within})
-br i1 %all, label %done, label %beyond
+br {all_within}, label %done, label %beyond
 done:
-ret {NUMBERS} {fast}
+ret {kind} {fast}
 beyond:
-%slow = call {NUMBERS} @{IN_C[name]}.lanes({parameters})
-%mixed = select {FLAGS} {within}, {NUMBERS} {fast}, {NUMBERS} %slow
-ret {NUMBERS} %mixed
+%slow = call {kind} @{in_c}({parameters})
+%mixed = select {within}, {kind} {fast}, {kind} %slow
+ret {kind} %mixed
 }}"""
+    return function, text
 
 
 class _Body:
@@ -97,7 +98,8 @@ class _Body:
     def __init__(self, scope: Scope, block: str, names: dict[Node, str], results: Sequence[Value] = ()) -> None:
         self.lines: list[str] = []
         self.declarations: dict[str, str] = {}
-        self.block, self._names = block, names
+        self.block, self._names = block, dict(names)
+        self._spread: dict[tuple[str, Node], str] = {}  # shared numbers as vectors, in the block that made them
         self._needed = ancestors([*_effects(scope), *results]) - set(names)
         self._write(scope.items)
 
@@ -105,12 +107,22 @@ class _Body:
         self.lines.append(f"%v{len(self.lines)} = {instruction}")
         return f"%v{len(self.lines) - 1}"
 
-    def name(self, value: Value) -> str:
-        if isinstance(value, Node):
+    def name(self, value: Value, single: bool = False) -> str:
+        """As a vector, or as a ``single`` number, which only a constant or a uniform node has."""
+        if not isinstance(value, Node):
+            constant = str(value).lower() if isinstance(value, bool) else f"0x{struct.pack('>d', value).hex()}"
+            return constant if single else f"splat ({_type(value, single=True)} {constant})"
+        if single or not value.uniform:
             return self._names[value]
-        if isinstance(value, bool):
-            return f"splat (i1 {str(value).lower()})"
-        return f"splat (double 0x{struct.pack('>d', value).hex()})"
+        if (self.block, value) not in self._spread:
+            kind = _type(value)
+            first = self.new(f"insertelement {kind} poison, {self._operand(value, single=True)}, i64 0")
+            spread = self.new(f"shufflevector {kind} {first}, {kind} poison, {INDICES} zeroinitializer")
+            self._spread[self.block, value] = spread
+        return self._spread[self.block, value]
+
+    def _operand(self, value: Value, single: bool) -> str:
+        return f"{_type(value, single)} {self.name(value, single)}"
 
     def _write(self, items: list[Node | Scope]) -> None:
         for item in items:
@@ -120,6 +132,7 @@ class _Body:
                 self._names[item] = self._operation(item, *item.arguments)
 
     def _write_loop(self, loop: Scope) -> None:
+        firsts = [self.name(variable.arguments[0], variable.uniform) for variable in loop.variables]
         label, before = f"loop{len(self.lines)}", self.block
         self.lines.append(f"br label %{label}\n{label}:")
         places = range(len(self.lines), len(self.lines) + len(loop.variables))
@@ -130,84 +143,78 @@ class _Body:
         self.lines.append(f"br i1 {goes_on}, label %{label}.body, label %{label}.end\n{label}.body:")
         self.block = f"{label}.body"
         self._write(loop.items[loop.body_start :])
-        for place, variable, update in zip(places, loop.variables, loop.updates, strict=True):
-            sources = f"[{self.name(variable.arguments[0])}, %{before}], [{self.name(update)}, %{self.block}]"
-            self.lines[place] += f"phi {_type(variable)} {sources}"
+        for place, variable, first, update in zip(places, loop.variables, firsts, loop.updates, strict=True):
+            sources = f"[{first}, %{before}], [{self.name(update, variable.uniform)}, %{self.block}]"
+            self.lines[place] += f"phi {_type(variable, variable.uniform)} {sources}"
         self.lines.append(f"br label %{label}\n{label}.end:")
         self.block = f"{label}.end"
 
     def _operation(self, node: Node, *arguments: Any) -> str:
+        single = node.uniform
         match node.operation:
             case "last":
-                return self.name(arguments[0])
+                return self.name(arguments[0], single)
             case "where":
-                condition, first, second = map(self.name, arguments)
-                return self.new(f"select {FLAGS} {condition}, {_type(node)} {first}, {_type(node)} {second}")
+                return self.new(f"select {', '.join(self._operand(x, single) for x in arguments)}")
+            case "logical_not":
+                return self.new(f"xor {self._operand(arguments[0], single)}, {self.name(True, single)}")
             case "load":
                 return self.new(f"load {NUMBERS}, ptr {self._place(*arguments)}, align 8")
             case "store":
-                self.lines.append(
-                    f"store {NUMBERS} {self.name(arguments[2])}, ptr {self._place(*arguments[:2])}, align 8"
-                )
+                value, place = self.name(arguments[2]), self._place(*arguments[:2])
+                self.lines.append(f"store {NUMBERS} {value}, ptr {place}, align 8")
                 return ""
             case "call":
                 return self._call_subroutine(*arguments)
             case "result":
                 call, place = arguments
-                return self.new(f"extractvalue {_results_type(call.arguments[0])} {self.name(call)}, {place}")
+                result = self.new(f"extractvalue {_results_type(call.arguments[0])} {self._names[call]}, {place}")
+                return self.new(f"extractelement {NUMBERS} {result}, i64 0") if single else result
             case "look_up":
                 return self._look_up(node, *arguments)
             case "power_of_two":
-                return self._power_of_two(self.name(*arguments))
+                return self._power_of_two(self.name(arguments[0], single), single)
             case "binary_exponent":
-                return self._binary_exponent(self.name(*arguments))
-            case name if name in IN_C:
-                return self._call(name, list(map(self.name, arguments)), uniform=node.uniform)
-        return self.new(TEMPLATES[node.operation].format(*map(self.name, arguments)))
+                return self._binary_exponent(self.name(arguments[0], single), single)
+        names = [self.name(x, single) for x in arguments]
+        if node.operation in IN_C:
+            return self._call(node.operation, names, single=single)
+        return self.new(TEMPLATES[node.operation].format(_type(arguments[0], single), *names))
 
     def _place(self, slot: int, row: Value) -> str:
         """Of this group's samples in a row."""
-        index = (
-            self.new(f"fptosi double {self._first_lane(self.name(row))} to i64") if isinstance(row, Node) else int(row)
-        )
+        index = self.new(f"fptosi double {self.name(row, single=True)} to i64") if isinstance(row, Node) else int(row)
         offset = self.new(f"add i64 {self.new(f'mul i64 {index}, %count')}, %first")
         return self.new(f"getelementptr double, ptr %slot{slot}, i64 {offset}")
 
-    def _first_lane(self, name: str) -> str:
-        return self.new(f"extractelement {NUMBERS} {name}, i64 0")
-
-    def _in_all_lanes(self, number: str) -> str:
-        first = self.new(f"insertelement {NUMBERS} poison, double {number}, i64 0")
-        return self.new(f"shufflevector {NUMBERS} {first}, {NUMBERS} poison, {INDICES} zeroinitializer")
-
     def _look_up(self, node: Node, slot: int, size: int, index: Value) -> str:
         """The index is kept within the table whatever it is, even a NaN."""
-        if not isinstance(index, Node):
-            address = self.new(f"getelementptr double, ptr %slot{slot}, i64 {int(index)}")
-            return self._in_all_lanes(self.new(f"load double, ptr {address}"))
-        if node.uniform:
-            whole = self.new(f"call i32 @llvm.fptosi.sat.i32.f64(double {self._first_lane(self.name(index))})")
+        if not node.uniform:
+            self.declarations["look_up"] = LOOK_UP
+            return self.new(f"call {NUMBERS} @look_up(ptr %slot{slot}, i32 {size - 1}, {NUMBERS} {self.name(index)})")
+        if isinstance(index, Node):
+            whole = self.new(f"call i32 @llvm.fptosi.sat.i32.f64(double {self.name(index, single=True)})")
             kept = self.new(f"call i32 @llvm.umin.i32(i32 {whole}, i32 {size - 1})")
-            address = self.new(f"getelementptr double, ptr %slot{slot}, i32 {kept}")
-            return self._in_all_lanes(self.new(f"load double, ptr {address}"))
-        self.declarations["look_up"] = LOOK_UP
-        return self.new(f"call {NUMBERS} @look_up(ptr %slot{slot}, i32 {size - 1}, {NUMBERS} {self.name(index)})")
+        else:
+            kept = str(int(index))
+        return self.new(f"load double, ptr {self.new(f'getelementptr double, ptr %slot{slot}, i32 {kept}')}")
 
-    def _call(self, name: str, arguments: list[str], *, uniform: bool) -> str:
-        function, count = IN_C[name], len(arguments)
+    def _call(self, name: str, arguments: list[str], *, single: bool) -> str:
+        function, count, kind = IN_C[name], len(arguments), "double" if single else NUMBERS
         self.declarations[function] = f"declare double @{function}({', '.join(['double'] * count)})"
-        if uniform:
-            numbers = ", ".join(f"double {self._first_lane(argument)}" for argument in arguments)
-            return self._in_all_lanes(self.new(f"call double @{function}({numbers})"))
-        self.declarations[called := f"{function}.lanes"] = _lane_by_lane(function, count)
+        if not single:
+            function, text = f"{function}.lanes", _lane_by_lane(function, count)
+            self.declarations[function] = text
         if name in SERIES:
-            self.declarations[called := f"{name}.series"] = _series_text(name, count)
-        return self.new(f"call {NUMBERS} @{called}({', '.join(f'{NUMBERS} {x}' for x in arguments)})")
+            function, text = _series_text(name, count, single)
+            self.declarations[function] = text
+        return self.new(f"call {kind} @{function}({', '.join(f'{kind} {x}' for x in arguments)})")
 
     def _call_subroutine(self, subroutine: Subroutine, needed: Value, *arguments: Value) -> str:
         if repr(subroutine) not in self.declarations:
             self.declarations |= _subroutine_texts(subroutine)
-        passed = ", ".join(["ptr %slots", *(f"{_type(x)} {self.name(x)}" for x in arguments)])
+        pairs = zip(arguments, subroutine.parameters, strict=True)
+        passed = ", ".join(["ptr %slots", *(self._operand(x, parameter.uniform) for x, parameter in pairs)])
         call = f"call fastcc {(kind := _results_type(subroutine))} @{subroutine}({passed})"
         if needed is True:
             return self.new(call)
@@ -218,21 +225,34 @@ class _Body:
         return self.new(f"phi {kind} [{results}, %{label}], [zeroinitializer, %{before}]")
 
     def _any(self, flags: Value) -> str:
-        return self.new(f"call i1 @llvm.vector.reduce.or.v{LANES}i1({FLAGS} {self.name(flags)})")
+        if isinstance(flags, Node) and flags.uniform:
+            return self.name(flags, single=True)
+        return self.new(f"call i1 @llvm.vector.reduce.or({FLAGS} {self.name(flags)})")
 
-    def _power_of_two(self, exponent: str) -> str:
-        shifted = self.new(f"fadd {NUMBERS} {exponent}, {self.name(SHIFTER + EXPONENT_BIAS)}")
-        bits = self.new(f"shl {BITS} {self.new(f'bitcast {NUMBERS} {shifted} to {BITS}')}, splat (i64 52)")
-        return self.new(f"bitcast {BITS} {bits} to {NUMBERS}")
+    def _power_of_two(self, exponent: str, single: bool) -> str:
+        numbers, whole, width = _bit_types(single)
+        shifted = self.new(f"fadd {numbers} {exponent}, {self.name(SHIFTER + EXPONENT_BIAS, single)}")
+        bits = self.new(f"shl {whole} {self.new(f'bitcast {numbers} {shifted} to {whole}')}, {width}")
+        return self.new(f"bitcast {whole} {bits} to {numbers}")
 
-    def _binary_exponent(self, positive: str) -> str:
-        bits = self.new(f"lshr {BITS} {self.new(f'bitcast {NUMBERS} {positive} to {BITS}')}, splat (i64 52)")
-        shifted = self.new(f"or {BITS} {bits}, splat (i64 {int.from_bytes(struct.pack('>d', SHIFTER))})")
-        number = self.new(f"bitcast {BITS} {shifted} to {NUMBERS}")
-        return self.new(f"fsub {NUMBERS} {number}, {self.name(SHIFTER + EXPONENT_BIAS)}")
+    def _binary_exponent(self, positive: str, single: bool) -> str:
+        numbers, whole, width = _bit_types(single)
+        bits = self.new(f"lshr {whole} {self.new(f'bitcast {numbers} {positive} to {whole}')}, {width}")
+        shifted = self.new(
+            f"or {whole} {bits}, {self.new(f'bitcast {numbers} {self.name(SHIFTER, single)} to {whole}')}"
+        )
+        number = self.new(f"bitcast {whole} {shifted} to {numbers}")
+        return self.new(f"fsub {numbers} {number}, {self.name(SHIFTER + EXPONENT_BIAS, single)}")
 
 
-def _type(value: Value) -> str:
+def _bit_types(single: bool) -> tuple[str, str, str]:
+    """The type of numbers, that of their bits, and how many of those are the fraction's."""
+    return ("double", "i64", "52") if single else (NUMBERS, BITS, "splat (i64 52)")
+
+
+def _type(value: Value, single: bool = False) -> str:
+    if single:
+        return "i1" if is_boolean(value) else "double"
     return FLAGS if is_boolean(value) else NUMBERS
 
 

@@ -27,6 +27,8 @@ def while_loop(goes_on: Callable[[Any], Any], body: Callable[[Any], Any], state:
         shaped = jax.tree.map(lambda old, new: np.broadcast_to(Symbols(new), old.shape), variables, body(variables))
         updates = zip(loop.variables, flattened(shaped), strict=True)
         loop.updates = [new if variable.boolean else operations.number(new) for variable, new in updates]
+    if counts:
+        _hand_on(loop)
     graph.scope.items.append(loop)
 
     def last(variable: Node) -> Node:
@@ -34,6 +36,29 @@ def while_loop(goes_on: Callable[[Any], Any], body: Callable[[Any], Any], state:
         return node
 
     return jax.tree.map(lambda leaf: entrywise(last, leaf), variables)  # type: ignore[arg-type]
+
+
+def _hand_on(loop: Scope) -> None:
+    """What a pass computes for the next count becomes a variable, which the next pass needn't compute again.
+
+    This is *predictive commoning*. It saves a third of RK4's work on a forcing, which is read at both ends of a step.
+    """
+    graph, counter, body = current(), loop.variables[0], loop.items[loop.body_start :]
+    ahead: dict[Node, Value] = {counter: loop.updates[0]}
+    first: dict[Node, Value] = {counter: counter.arguments[0]}
+    replaced = lambda node, by: [by.get(x, x) if isinstance(x, Node) else x for x in node.arguments]
+    for node in body:
+        if isinstance(node, Node) and node.operation not in ("call", "result", "store", "last"):
+            known = all(x in ahead or x.scope is not loop for x in node.arguments if isinstance(x, Node))
+            if known and (later := graph.recorded(node.operation, *replaced(node, ahead))) is not None:
+                ahead[node], first[node] = later, graph.node(node.operation, *replaced(node, first))
+    readers = [node for node in body if isinstance(node, Node) and node not in ahead]
+    read = {x for node in readers for x in node.arguments if isinstance(x, Node)}
+    handed = [node for node in ahead if node in read and node is not counter]
+    for node in handed:
+        node.operation, node.arguments = "variable", (first[node],)
+    loop.variables, loop.updates = loop.variables + handed, loop.updates + [ahead[node] for node in handed]
+    loop.items = [item for item in loop.items if isinstance(item, Scope) or item.operation != "variable"]
 
 
 def fori_loop(start: int, stop: Any, body: Callable[[Any, Any], Any], state: Any) -> Any:

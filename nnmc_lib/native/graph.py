@@ -65,9 +65,7 @@ class Graph:
 
     def node(self, operation: str, *arguments: Any) -> Node:
         """A function of its arguments alone. Any that aren't values say where to read."""
-        # True and 1.0 are equal as keys, and so are the two zeros.
-        key = (operation, *[x if x.__class__ is Node else repr(x) for x in arguments])
-        if (found := self._known.get(key)) is not None:
+        if (found := self._known.get(key := _key(operation, arguments))) is not None:
             return found
         self._operations += operation != "look_up"  # a table has a node for each entry, and few of them are compiled
         if self._operations > MOST_NODES:
@@ -83,6 +81,9 @@ class Graph:
         found = self._known[key] = Node(operation, arguments, scope, boolean, uniform)
         scope.items.append(found)
         return found
+
+    def recorded(self, operation: str, *arguments: Any) -> Node | None:
+        return self._known.get(_key(operation, arguments))
 
     def store(self, slot: int, row: Value, value: Value) -> None:
         self.scope.items.append(Node("store", (slot, row, value), self.scope, False, False))
@@ -105,6 +106,11 @@ class Graph:
             yield self.scope
         finally:
             self.scope = outer
+
+
+def _key(operation: str, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """True and 1.0 would be equal as keys, and so would the two zeros."""
+    return (operation, *[x if x.__class__ is Node else repr(x) for x in arguments])
 
 
 def is_boolean(value: Value) -> bool:

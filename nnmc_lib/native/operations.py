@@ -81,6 +81,8 @@ def where(condition: Value, first: Value, second: Value) -> Value:
 
 # Most entries of a Jacobian, and many weights of a method, are zero.
 def add(x: Value, y: Value) -> Value:
+    if isinstance(y, Node) and y.operation == "subtract" and y.arguments[1] is x:
+        return y.arguments[0]  # so a step's end is the very node of the next step's start
     return number(y) if x == 0 else number(x) if y == 0 else apply("add", x, y)
 
 
@@ -95,7 +97,9 @@ def multiply(x: Value, y: Value) -> Value:
 
 
 def divide(x: Value, y: Value) -> Value:
-    return number(x) if y == 1 else apply("divide", x, y)
+    if not isinstance(y, Node) and abs(math.frexp(y)[0]) == 0.5 and math.isfinite(1 / y):
+        return multiply(x, 1 / y)  # which is quicker, and for a power of two is exact
+    return apply("divide", x, y)
 
 
 def power(x: Value, y: Value) -> Value:
