@@ -28,6 +28,7 @@ class Purpose(IntEnum):
     AUDIT = 11
     SEARCH = 12
     IMPORTANCE = 13  # under which the terms after each search have all of the above
+    SCREENING = 14
     # fit_surrogate
     FIT_POINTS = 100
     FIT_PILOT = 101

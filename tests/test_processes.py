@@ -132,11 +132,11 @@ def test_old_programs_are_freed():
     run_python("""
         import gc, jax.extend
         from nnmc_lib import ODE, backend, solve
-        from nnmc_lib.models import integrator
-        backend.PROGRAMS_KEPT, integrator.KEPT_INTEGRATORS, alive = 2, 2, []
+        from nnmc_lib.models import integrator, kernels
+        backend.PROGRAMS_KEPT, integrator.KEPT_INTEGRATORS, kernels.MOST_NATIVE_STATES, alive = 2, 2, 0, []
         for rate in range(8):
             solve(ODE(lambda t, u, p: rate / 9 * u, 1, 1, {}), {}, h=0.5)
             gc.collect()
             alive.append(len(jax.extend.backend.get_backend().live_executables()))
-        assert alive[-1] == alive[3], alive
+        assert alive[-1] == alive[3] > 0, alive
     """)

@@ -21,11 +21,12 @@ from nnmc_lib.estimator.rare.blend import Blend
 from nnmc_lib.estimator.rare.search import Search
 from nnmc_lib.estimator.refinement import Refinement
 from nnmc_lib.estimator.reports import Situation
+from nnmc_lib.estimator.scouts import Scouting
 from nnmc_lib.estimator.statistic import Statistic
 from nnmc_lib.estimator.summand import Call, Role, Summand
 from nnmc_lib.estimator.telescope import Telescope
 from nnmc_lib.estimator.terms import Term
-from nnmc_lib.inputs.points import normal_scores
+from nnmc_lib.inputs.points import normal_scores, sobol_points
 from nnmc_lib.solvers.choosing import accurate_solver
 from nnmc_lib.solvers.evaluator import Solver
 from nnmc_lib.solvers.hierarchies import hierarchy_for
@@ -87,8 +88,19 @@ class Estimator:
             self._announcer.pilot(splitting.PILOT_ROWS, hierarchy.levels[:2], "to find the coarsest useful level")
             coarsest = splitting.coarsest_useful(hierarchy, splitting.pilot_values(runner))
             self.refinement, solver = Refinement(hierarchy, coarsest, runner), hierarchy.levels[coarsest]
+        self._screen(solver)
         self._companion = None if self._cheaper is None else self._useful_companion(self._cheaper, solver)
         self._open_all(solver)
+
+    def _screen(self, solver: Solver) -> None:
+        runner, statistic, samples = self._runner, self._statistic, self._statistic.screening_samples
+        if 0 < samples * statistic.copies * solver.solves <= policy.SCOUTING_SHARE * (runner.limit - runner.solves):
+            self._announcer.pilot(samples * statistic.copies, [solver], "to find the inputs that matter")
+            unit = sobol_points(
+                statistic.cubes * runner.space.dimension, self._stream.child(Purpose.SCREENING), samples
+            )
+            outputs = Scouting(runner, statistic, solver).solve(unit, np.ones(samples)).solved.outputs
+            self._statistic = statistic.screened(outputs, runner.layout, self._call.goal.absolute(runner.layout))
 
     def _open_all(self, solver: Solver) -> None:
         if self._companion is None:

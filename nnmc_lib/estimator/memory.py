@@ -1,6 +1,6 @@
 """A call's solves so far: to train the next surrogate on, and to tally again without solving again."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -70,8 +70,9 @@ class Memory:
                 blocks.append(block)
         values, weights, solved = zip(*blocks, strict=True)
         counted = np.concatenate(weights) > 0
-        joined: Any = lambda parts: None if parts[0] is None else np.concatenate(parts)[counted]
-        return Block(joined(values), joined(weights), Evaluation(*map(joined, zip(*solved, strict=True))))
+        return Block(
+            np.concatenate(values)[counted], np.concatenate(weights)[counted], Evaluation.joined(solved, counted)
+        )
 
     def training_set(self, most: int) -> Runs:
         """The first runs."""

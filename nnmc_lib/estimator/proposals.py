@@ -148,7 +148,8 @@ class Mixture(Proposal):
             if unexplained.mean() <= LOWEST_SHARE and distances.min() > 0:
                 edges = [np.quantile(distances[region == k], EDGE_QUANTILE) * directions[k] for k in np.unique(region)]
                 return Mixture(coordinates, np.array(edges))
-            directions = np.vstack([directions, _normalised(hits[[(distances / typical).argmin()]])])
+            shares = np.divide(distances, typical, out=np.zeros(len(hits)), where=typical != 0)
+            directions = np.vstack([directions, _normalised(hits[[shares.argmin()]])])
         return None
 
     @property

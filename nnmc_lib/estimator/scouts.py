@@ -119,20 +119,20 @@ class Scouting:
         most, count = count, count * bool(self.coordinates.any())
         probes = [self.explore(stream, count)] if count else []
         if len(rows := self._extreme_rows(stream)[: min(TABLE_SCOUTS, most)]):
-            probes.append(self._solve(rows, np.ones(len(rows))))
+            probes.append(self.solve(rows, np.ones(len(rows))))
         return Scouts(tuple(probes), widened=count)
 
     def visit(self, scouts: Scouts, unit: np.ndarray) -> Scouts:
         """With scouts at these points too, where another level has found its extremes."""
         known = {row.tobytes() for probe in scouts.probes for row in probe.unit}
         unit = unit[[row.tobytes() not in known for row in unit]]
-        return scouts.joined_by([self._solve(unit, np.zeros(len(unit)))]) if len(unit) else scouts
+        return scouts.joined_by([self.solve(unit, np.zeros(len(unit)))]) if len(unit) else scouts
 
     def trace(self, scouts: Scouts, which: Iterable[int]) -> Scouts:
         rays, places = dict(scouts.rays), np.concatenate([probe.unit for probe in scouts.probes])
         for scout in which:
             ray = from_scores(RADII[:-1, None] * normal_scores(places[scout]))
-            rays[scout] = self._solve(np.where(self.coordinates, ray, places[scout]), np.zeros(len(ray)))
+            rays[scout] = self.solve(np.where(self.coordinates, ray, places[scout]), np.zeros(len(ray)))
         return dataclasses.replace(scouts, rays=rays)
 
     @property
@@ -154,7 +154,7 @@ class Scouting:
         uniform = sobol_points(len(self.coordinates), stream, count)
         unit, weights = Wider(self.coordinates, SCOUT_WIDTH).move(uniform)
         assert weights is not None
-        probe = self._solve(unit, np.zeros(count))
+        probe = self.solve(unit, np.zeros(count))
         self._runner.failures.require_negligible(np.mean(weights * np.isnan(probe.solved.outputs[..., 0]).any(1)))
         return probe
 
@@ -173,12 +173,13 @@ class Scouting:
         return unit
 
     @np.errstate(all="ignore")  # this far out, a model's overflows are no news to its author
-    def _solve(self, unit: np.ndarray, weights: np.ndarray) -> Probe:
+    def solve(self, unit: np.ndarray, weights: np.ndarray) -> Probe:
         """A weight of zero lets a solve fail, and keeps it from training a surrogate."""
-        copies = self._statistic.copies
-        values = self._statistic.values(self._runner.space, unit)
-        solved = self._solver(values, np.repeat(weights, copies))
-        return Probe(unit, solved.by_sample(copies))
+        space, statistic, blocks = self._runner.space, self._statistic, list[Evaluation]()
+        size = statistic.samples_in_block(max(space.width, 1))
+        for rows in (slice(start, start + size) for start in range(0, len(unit), size)):
+            blocks.append(self._solver(statistic.values(space, unit[rows]), weights[rows].repeat(statistic.copies)))
+        return Probe(unit, Evaluation.joined(blocks).by_sample(statistic.copies))
 
 
 def rare_region(sizes: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ from nnmc_lib.estimator.events import Event
 from nnmc_lib.inputs.space import InputSpace
 from nnmc_lib.outputs import Layout, spread
 
+BLOCK_NUMBERS = 2**21  # 16 MB. Much larger arrays go back to the system when freed, and are slow to get again
 LEAST_GUESS = 0.03  # of the spread: about the error of a mean of the fewest samples, so a smaller guess is luck
 
 
@@ -39,9 +40,22 @@ class Statistic:
         """How many points are solved for one sample."""
         return 1
 
+    def samples_in_block(self, numbers: int) -> int:
+        """How many to handle at once, if each copy has so many numbers."""
+        return max(BLOCK_NUMBERS // (self.copies * numbers), 1)
+
     def values(self, space: InputSpace, unit: np.ndarray) -> np.ndarray:
         """From samples in the unit cube, the rows of inputs to solve, each sample's copies together."""
         return space.transform(unit)
+
+    @property
+    def screening_samples(self) -> int:
+        """Of a pilot, if one could show how to do with fewer copies."""
+        return 0
+
+    def screened(self, outputs: np.ndarray, layout: Layout, atol: np.ndarray) -> Self:
+        """The statistic with the fewer copies that this pilot's outputs allow."""
+        return self
 
     def calibrated(self, outputs: np.ndarray, layout: Layout) -> Self:
         """The statistic with its centre and scale, and whatever else it needs, set from the first outputs, (n, m)."""

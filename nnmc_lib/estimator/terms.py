@@ -13,7 +13,7 @@ from nnmc_lib.estimator import intervals
 from nnmc_lib.estimator.reports import Size
 from nnmc_lib.estimator.samplers import Points, Sampler
 from nnmc_lib.estimator.scouts import Doubt, Probe, Scouts
-from nnmc_lib.estimator.statistic import Count, Statistic
+from nnmc_lib.estimator.statistic import BLOCK_NUMBERS, Count, Statistic
 from nnmc_lib.estimator.tally import Tally
 from nnmc_lib.execution.failures import flat_bounds
 from nnmc_lib.execution.runner import Runner
@@ -24,7 +24,7 @@ from nnmc_lib.surrogates.runs import Runs
 # The sources of error that a result names.
 SAMPLING, SURROGATE_MEAN, ROUNDING, FAILURES = "sampling", "surrogate mean", "rounding", "failures"
 
-BLOCK_NUMBERS, BLOCK_SAMPLES = 2**21, 2**15  # 16 MB: large enough for NumPy's overheads not to show
+BLOCK_SAMPLES = 2**15  # enough for NumPy's overheads not to show
 FIRST_BLOCK = 64  # samples: before it, the output's size may not be known
 TEST_RUNS = 2048  # enough to place a 95% prediction interval to half a point
 KEPT_EXTREMES = 16  # samples that serve later terms as scouts: both ends of the range of eight integrands
@@ -101,7 +101,10 @@ class Term:
         if 2 * self.size.length == size.length:
             self.tally.replicates.mark_halfway(replicates)
         for start, stop in self._blocks(size, len(replicates)):
-            self._add(replicates, self._draw(replicates, start, stop))
+            # One point of each replicate may already be more than a block, as for Sobol indices of many inputs.
+            together = self._block_samples if self.tally.samples else len(replicates)
+            for some in (replicates[first : first + together] for first in range(0, len(replicates), together)):
+                self._add(some, self._draw(some, start, stop))
             if 2 * stop == size.length:
                 self.tally.replicates.mark_halfway(replicates)
         self.sizes.append(size)
@@ -122,17 +125,18 @@ class Term:
 
     def _blocks(self, size: Size, replicates: int) -> Iterator[tuple[int, int]]:
         """Ranges of positions within the replicates. One ends halfway, where the sums are noted."""
-        space, start = self._runner.space, 0 if size.length == self.size.length else self.size.length
+        start = 0 if size.length == self.size.length else self.size.length
         for end in (size.length,) if self.sampler.independent else (size.length // 2, size.length):
             while start < end:
-                first = self.solved and not self.tally.samples
-                numbers = max(0 if first else 2 * self._runner.layout.size, space.width, space.dimension)
-                samples = min(
-                    BLOCK_NUMBERS // (self.statistic.copies * numbers), FIRST_BLOCK if first else BLOCK_SAMPLES
-                )
-                stop = min(start + 2 ** int(math.log2(max(samples // replicates, 1))), end)
+                stop = min(start + 2 ** int(math.log2(max(self._block_samples // replicates, 1))), end)
                 yield start, stop
                 start = stop
+
+    @property
+    def _block_samples(self) -> int:
+        space, first = self._runner.space, self.solved and not self.tally.samples
+        numbers = max(0 if first else 2 * self._runner.layout.size, space.width, space.dimension)
+        return min(self.statistic.samples_in_block(numbers), FIRST_BLOCK if first else BLOCK_SAMPLES)
 
     def _draw(self, replicates: range, start: int, stop: int) -> Points:
         units, weights = zip(*(self.sampler.draw(replicate, start, stop) for replicate in replicates), strict=True)

@@ -1,6 +1,7 @@
 """What the estimator asks of anything that gives outputs: a solver, or a surrogate in its place."""
 
-from typing import NamedTuple, Protocol
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -13,6 +14,12 @@ class Evaluation(NamedTuple):
     outputs: np.ndarray
     errors: np.ndarray | None = None  # how far each may be from the exact output, with its sign; None if exact
     coarse: np.ndarray | None = None  # of a coarser level or a companion, if what counts is the change from those
+
+    @staticmethod
+    def joined(blocks: Iterable[Evaluation], rows: np.ndarray | slice = slice(None)) -> Evaluation:
+        """These ``rows`` of the blocks, one after another."""
+        join: Any = lambda parts: None if parts[0] is None else np.concatenate(parts)[rows]
+        return Evaluation(*map(join, zip(*blocks, strict=True)))
 
     @property
     def change(self) -> np.ndarray:

@@ -87,6 +87,8 @@ class Answer(NamedTuple):
     """A statistic's value in rows, each of the output's shape. A mean has one row, and quantiles one for each level."""
 
     runner: Runner
+    statistic: Statistic  # as it ended
+    goal: Goal
     conclusion: Conclusion
     details: dict[str, Any]
     draws_error: np.ndarray | None
@@ -132,19 +134,24 @@ def estimate(problem: Problem, statistic: Statistic, rtol: float, atol: Any, **o
         )
         estimator = Estimator(Call(runner, goal, method, max_solves is not None, Seen()), statistic, given)
         outcome = estimator.run()
+    ended = outcome.leaders[0].statistic
     if (shortfall := outcome.shortfall) is not None:
-        cause = EXPLANATIONS[shortfall].format(
-            name=statistic.name, limit=limit, needed=outcome.needed * statistic.copies
-        )
-        warnings.warn(f"The tolerance was not reached: {cause}.", ToleranceWarning, stacklevel=3)
-    details = {
+        warn_of(shortfall, ended, limit, outcome.needed, stacklevel=3)
+    details: dict[str, Any] = {
         "converged": shortfall is None,
         "shortfall": shortfall,
         "confidence": goal.confidence,
         "statistic": statistic.name,
         "seconds": time.perf_counter() - started,
     }
-    return Answer(runner, outcome.conclusion, details | estimator.details(outcome), estimator.draws_error(outcome))
+    details |= estimator.details(outcome)
+    return Answer(runner, ended, goal, outcome.conclusion, details, estimator.draws_error(outcome))
+
+
+def warn_of(shortfall: Shortfall, statistic: Statistic, limit: float, samples: float = 0, *, stacklevel: int) -> None:
+    """``samples`` are those that the tolerance would take."""
+    cause = EXPLANATIONS[shortfall].format(name=statistic.name, limit=limit, needed=samples * statistic.copies)
+    warnings.warn(f"The tolerance was not reached: {cause}.", ToleranceWarning, stacklevel=stacklevel + 1)
 
 
 def _require_bounds(problem: Problem, statistic: Statistic) -> None:

@@ -1,21 +1,24 @@
 """Sobol's sensitivity indices."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self, Unpack
 
 import numpy as np
 
-from nnmc_lib.estimate import SobolResult
+from nnmc_lib.estimate import Shortfall, SobolResult
 from nnmc_lib.estimator.statistic import Statistic
 from nnmc_lib.inputs.space import InputSpace, slices
 from nnmc_lib.models.problems import Problem, require_problem
 from nnmc_lib.outputs import Layout, spread
-from nnmc_lib.statistics.call import Options, estimate
+from nnmc_lib.statistics.call import Answer, Options, estimate, warn_of
+from nnmc_lib.statistics.screening import MANY_INPUTS, PILOT_SAMPLES, MinorInputs
 from nnmc_lib.statistics.spread import variance_from
 
 MAX_SOBOL_INTEGRANDS = 100_000  # inputs times outputs, which keeps a block of samples within memory
 TYPICAL_INDEX = 0.1
+FEWEST_FRESH_SAMPLES = 128  # for a second start: enough for an ODE's pilot, scouts and a first error bar
 INDEX_SENSITIVITY = 3  # an index moves by up to about this many times a shift of the outputs, over their spread
 
 
@@ -29,6 +32,8 @@ class SobolIndices(Statistic):
     name, moment, cubes, dimensionless = "Sobol index", 2, 2, True
 
     from_b: np.ndarray  # for each copy of a sample, which columns of the inputs it takes from B
+    may_screen: bool = True
+    minor: MinorInputs | None = None  # the inputs that share the last copy
 
     @staticmethod
     def of(space: InputSpace) -> SobolIndices:
@@ -41,17 +46,36 @@ class SobolIndices(Statistic):
     def copies(self) -> int:
         return len(self.from_b)
 
+    @property
+    def screening_samples(self) -> int:
+        return PILOT_SAMPLES if self.may_screen and self.copies - 2 >= MANY_INPUTS else 0
+
+    def screened(self, outputs: np.ndarray, layout: Layout, atol: np.ndarray) -> Self:
+        self._require_few_integrands(layout)
+        if (minor := MinorInputs.found(outputs, atol)) is None:
+            return self
+        return replace(self, from_b=np.vstack([self.from_b[:2], minor.masks(self.from_b[2:])]), minor=minor)
+
     def calibrated(self, outputs: np.ndarray, layout: Layout) -> Self:
+        self._require_few_integrands(layout)
+        return super().calibrated(outputs, layout)
+
+    def _require_few_integrands(self, layout: Layout) -> None:
         if (size := self.copies * layout.size) > MAX_SOBOL_INTEGRANDS:
             raise ValueError(
                 f"Inputs times outputs come to {size:,}; the limit for Sobol indices is {MAX_SOBOL_INTEGRANDS:,}."
             )
-        return super().calibrated(outputs, layout)
 
     def values(self, space: InputSpace, unit: np.ndarray) -> np.ndarray:
         # Interleaved, so that each input's two coordinates are neighbours in the Sobol sequence.
-        a, b = (space.transform(unit[:, first::2])[:, None] for first in (0, 1))
-        return np.where(self.from_b, b, a).reshape(-1, a.shape[-1])
+        a, b = (space.transform(unit[:, first::2]) for first in (0, 1))
+        values, (copies, columns) = a[:, None].repeat(self.copies, 1), self._taken_from_b
+        values[:, copies, columns] = b[:, columns]
+        return values.reshape(-1, a.shape[-1])
+
+    @cached_property
+    def _taken_from_b(self) -> tuple[np.ndarray, ...]:
+        return self.from_b.nonzero()
 
     def integrands(self, outputs: np.ndarray) -> np.ndarray:
         scaled = self.standardised(outputs)
@@ -79,7 +103,8 @@ class SobolIndices(Statistic):
 def sobol_indices(problem: Problem, *, rtol: float = 0, atol: Any = 1e-2, **options: Unpack[Options]) -> SobolResult:
     """Sensitivity analysis: each input's first-order and total Sobol index.
 
-    It takes the options of :func:`expectation`. A sample costs two solves, and one more for each input. Where the
+    It takes the options of :func:`expectation`. A sample costs two solves, and one more for each input. Among 50
+    inputs or more, those that hardly matter share one solve, and get an upper bound as their error. Where the
     output is constant the indices are undefined: they come back as NaN, with a warning.
 
     Returns
@@ -105,6 +130,8 @@ def sobol_indices(problem: Problem, *, rtol: float = 0, atol: Any = 1e-2, **opti
         )
         warnings.warn(message, stacklevel=2)
     answer = estimate(problem, SobolIndices.of(problem.space), rtol, atol, **options)
+    if isinstance(answer, Answer):  # and not from finished runs
+        answer = _for_every_input(answer, options)
     groups = problem.space.groups
     shapes = [group.variables[0].shape if group.independent else () for group in groups] * 2
     rows = slices(int(np.prod(shape)) for shape in shapes)
@@ -128,3 +155,23 @@ def sobol_indices(problem: Problem, *, rtol: float = 0, atol: Any = 1e-2, **opti
         one.surrogate,
         dict(zip(first, shapes, strict=False)),
     )
+
+
+def _for_every_input(answer: Answer, options: Options) -> Answer:
+    """If the inputs that shared a solve turn out to matter, the call starts again with a solve for each."""
+    runner, statistic, goal = answer.runner, answer.statistic, answer.goal
+    if not isinstance(statistic, SobolIndices) or statistic.minor is None:
+        return answer
+    found = statistic.minor.for_every_input(answer.conclusion)
+    answer = answer._replace(conclusion=found)
+    if not answer.details["converged"] or not (found.error() > goal.tolerance(found.value, runner.layout)).any():
+        return answer
+    whole, left = replace(SobolIndices.of(runner.space), may_screen=False), int(runner.limit - runner.solves)
+    if left < FEWEST_FRESH_SAMPLES * whole.copies:
+        warn_of(Shortfall.MAX_SOLVES, whole, runner.limit, stacklevel=3)
+        return answer._replace(details=answer.details | {"converged": False, "shortfall": Shortfall.MAX_SOLVES})
+    budget: Options = {"max_solves": left} if options.get("max_solves") else {}
+    again = estimate(runner.problem, whole, goal.rtol or 0, goal.atol, **options | budget)
+    again.runner.solves += runner.solves
+    again.details["seconds"] += answer.details["seconds"]
+    return again
